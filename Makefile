@@ -1,0 +1,27 @@
+PYTHON ?= python3
+VENV := .venv
+
+.PHONY: run test lint generate
+
+run: $(VENV)/installed-run
+	$(VENV)/bin/machinery serve $(ARGS)
+
+test: $(VENV)/installed-test
+	$(VENV)/bin/pytest $(ARGS)
+
+lint: $(VENV)/installed-dev
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+
+generate: $(VENV)/installed-test
+	$(VENV)/bin/python scripts/generate.py
+
+$(VENV)/bin/pip:
+	$(PYTHON) -m venv $(VENV)
+
+# The interface files are copied at install time, so a change to one calls for a new install.
+$(VENV)/installed-%: pyproject.toml $(wildcard thrift/* proto/*) | $(VENV)/bin/pip
+	$(VENV)/bin/pip install --quiet --editable '.$(if $(filter run,$*),,[$*])'
+	touch $@

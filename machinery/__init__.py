@@ -1,0 +1,1 @@
+"""Machinery, a durable state-machine and job service."""

@@ -1,0 +1,45 @@
+"""Every way a request can go wrong, classed by what the caller should do next."""
+
+
+class MachineryError(Exception):
+    """The base of all errors that Machinery raises."""
+
+
+class Refused(MachineryError):
+    """The request is wrong. Nothing changed, and repeating it gets the same answer."""
+
+
+class Unavailable(MachineryError):
+    """Something that the request needs is away. Nothing changed, so it is safe to retry."""
+
+
+class OutcomeUnknown(MachineryError):
+    """The request may or may not have taken effect."""
+
+
+class Broken(MachineryError):
+    """A processor, or the server itself, has a fault."""
+
+
+class MachineNotFound(MachineryError):
+    """No machine has this id or tag."""
+
+
+class EventNotFound(MachineryError):
+    """The machine has no event with this id."""
+
+
+class MachineFailed(MachineryError):
+    """The machine is failed and waits for a repair.
+
+    `response` is set if the call that raised this was itself the step that failed the machine.
+    """
+
+    def __init__(self, reason: str, response: object = None) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.response = response
+
+
+class CannotStart(MachineryError):
+    """A setting, a port or the store keeps the server from starting. The message is one line."""

@@ -1,0 +1,70 @@
+"""Encodes and decodes Thrift structs, enforcing what thriftpy2 does not: `required` and unions."""
+
+from collections.abc import Callable
+from functools import cache
+from struct import Struct
+from typing import Any
+
+from thriftpy2.protocol.cybin import TCyBinaryProtocol
+from thriftpy2.thrift import TType
+from thriftpy2.transport.memory import TCyMemoryBuffer
+
+from machinery.core.errors import Refused
+from machinery.wire.framing import VERSION_1, Header
+from machinery.wire.idl import UNIONS
+
+# The limit of Apache Thrift's own framed transports, so stock clients can read every reply.
+DEFAULT_MAX_MESSAGE_BYTES = 16_384_000
+
+# The interface marks no argument as required, yet only these can be left out.
+_OPTIONAL_ARGUMENTS = {("repair_args", "a"), ("getHistory_args", "range")}
+
+_opening = Struct("!HHI").pack
+_i32 = Struct("!i").pack
+
+
+def encode(header: Header, struct: Any, *, framed: bool) -> bytes:
+    name = header.name.encode()
+    buffer = TCyMemoryBuffer()
+    TCyBinaryProtocol(buffer).write_struct(struct)
+    body = buffer.getvalue()
+    frame = _i32(12 + len(name) + len(body)) if framed else b""
+    opening = _opening(VERSION_1, header.kind, len(name))
+    return b"".join((frame, opening, name, _i32(header.sequence), body))
+
+
+def decode(body: bytes, struct_type: Any) -> Any:
+    """Reads a body that came out of a `MessageReader`. Raises `Refused` if it is malformed."""
+    struct = struct_type()
+    try:
+        TCyBinaryProtocol(TCyMemoryBuffer(body, len(body)), strict_decode=True).read_struct(struct)
+    except UnicodeDecodeError:
+        raise Refused("a string is not valid UTF-8") from None
+    _checker(struct_type)(struct)
+    return struct
+
+
+@cache
+def _checker(struct_type: Any) -> Callable[[Any], None]:
+    kind = struct_type.__name__
+    fields = struct_type.thrift_spec.values()
+    required = [
+        name
+        for _, name, *_, marked in fields
+        if marked or (kind.endswith("_args") and (kind, name) not in _OPTIONAL_ARGUMENTS)
+    ]
+    choices = [field[1] for field in fields] if struct_type in UNIONS else []
+    nested = [(field[1], _checker(field[2])) for field in fields if field[0] == TType.STRUCT]
+
+    def check(struct: Any) -> None:
+        values = struct.__dict__
+        for name in required:
+            if values[name] is None:
+                raise Refused(f"{kind} lacks the required field `{name}`")
+        if choices and (count := sum([values[name] is not None for name in choices])) != 1:
+            raise Refused(f"the union {kind} needs one of {', '.join(choices)}; it has {count}")
+        for name, check_nested in nested:
+            if values[name] is not None:
+                check_nested(values[name])
+
+    return check

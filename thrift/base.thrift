@@ -1,0 +1,17 @@
+/** Types that the other interface files share. */
+
+typedef string ID
+typedef i64 EventID
+typedef string Tag
+
+/** An RFC 3339 time with any offset. Milliseconds count. */
+typedef string Timestamp
+
+/** A number of seconds. */
+typedef i32 Timeout
+
+/** When a timer is due. Zero, negative and past all mean now. */
+union Timer {
+    1: Timeout timeout
+    2: Timestamp deadline
+}

@@ -1,0 +1,167 @@
+/**
+ * The Automaton keeps machines; a Processor decides each of their steps.
+ *
+ * On the wire this is RBKmoney's state-processing interface of 2016. Fields numbered from 100 are
+ * Machinery's additions. All of them are optional, so code generated without them keeps working.
+ */
+
+include "base.thrift"
+
+/** `after` names no event of the machine. */
+exception EventNotFound {}
+
+/** No machine has this id or tag. */
+exception MachineNotFound {}
+
+typedef binary EventBody
+typedef list<EventBody> EventBodies
+typedef binary Call
+typedef binary CallResponse
+
+/** The machine is failed, and takes no step until it is repaired. */
+exception MachineFailed {
+    100: optional string reason
+    /** Set if this very call failed the machine and its events were stored. */
+    101: optional CallResponse response
+}
+
+struct Event {
+    /** 1, 2, 3... within one machine. */
+    1: base.EventID id
+    2: EventBody body
+}
+
+/** Oldest event first. */
+typedef list<Event> History
+
+/** Asks for a TimeoutSignal. */
+struct SetTimerAction {
+    1: required base.Timer timer
+}
+
+/**
+ * Gives the machine one more name. A tag is set once: setting it again fails the machine, and
+ * setting another machine's tag fails both.
+ */
+struct TagAction {
+    1: required base.Tag tag
+}
+
+/** Files a machine where it can be found without reading its history. */
+struct Label {
+    1: required string group
+    2: required string state
+    /** Within a group and state, lower ranks come first, then older machines. */
+    3: optional i64 rank
+    /** Who is working on the machine. */
+    4: optional string holder
+    /** The machine has reached its outcome. */
+    5: optional bool ended
+}
+
+/** What a step asks for. It replaces the timer and the label, so leaving them out clears them. */
+struct ComplexAction {
+    1: optional SetTimerAction set_timer
+    2: optional TagAction tag
+    100: optional Label label
+    /** Store this step's events, then fail the machine for this reason. */
+    101: optional string failure
+}
+
+union Reference {
+    1: base.ID id
+    2: base.Tag tag
+}
+
+/** The first step of a machine. */
+struct InitSignal {
+    1: required base.ID id
+    2: required binary arg
+}
+
+/** The timer is due. */
+struct TimeoutSignal {
+    /** Unix milliseconds since which the service has been able to take calls without a break. */
+    100: optional i64 available_since_ms
+}
+
+/** Someone asks a failed machine to go on. */
+struct RepairSignal {
+    1: optional binary arg
+}
+
+union Signal {
+    1: InitSignal init
+    2: TimeoutSignal timeout
+    3: RepairSignal repair
+}
+
+struct CallArgs {
+    1: required Call call
+    2: required History history
+    /** The time of the step in Unix milliseconds. */
+    100: optional i64 now_ms
+}
+
+struct CallResult {
+    1: required EventBodies events
+    2: required ComplexAction action
+    3: required CallResponse response
+    /** The call is wrong for this reason: store nothing and tell the caller. */
+    100: optional string refusal
+}
+
+struct SignalArgs {
+    1: required Signal signal
+    2: required History history
+    /** The time of the step in Unix milliseconds. */
+    100: optional i64 now_ms
+}
+
+struct SignalResult {
+    1: required EventBodies events
+    2: required ComplexAction action
+    /** The argument of init or repair is wrong for this reason: store nothing and tell the caller. */
+    100: optional string refusal
+}
+
+/** Turns a history and a signal or call into new events and an action. */
+service Processor {
+    SignalResult processSignal (1: SignalArgs a)
+    CallResult processCall (1: CallArgs a)
+}
+
+struct Args {
+    1: required binary arg
+}
+
+struct StartResult {
+    1: required base.ID id
+}
+
+struct HistoryRange {
+    /** Begin behind this event. Absent: with the first. */
+    1: optional base.EventID after
+    /** At most this many events. Absent: all the rest. */
+    2: optional i32 limit
+}
+
+/** Runs the machines of one namespace. Every answer describes what is already durable. */
+service Automaton {
+    /** Creates a machine and sends it an InitSignal. */
+    StartResult start (1: Args a)
+
+    /** Deletes a machine with its history, timer and tags. */
+    void destroy (1: Reference ref) throws (1: MachineNotFound ex1)
+
+    /** Sends a failed machine a RepairSignal. A working machine is left alone. */
+    void repair (1: Reference ref, 2: Args a) throws (1: MachineNotFound ex1, 2: MachineFailed ex2)
+
+    /** Has the processor answer a call. */
+    CallResponse call (1: Reference ref, 2: Call c)
+        throws (1: MachineNotFound ex1, 2: MachineFailed ex2)
+
+    /** Reads events, of a failed machine too. */
+    History getHistory (1: Reference ref, 2: HistoryRange range)
+        throws (1: MachineNotFound ex1, 2: EventNotFound ex2)
+}
