@@ -1,0 +1,30 @@
+"""`machinery worker`: runs an application's Worker in supervised processes."""
+
+import click
+
+from machinery.core.errors import CannotStart
+
+
+@click.command()
+@click.argument("target", metavar="MODULE:NAME")
+@click.option(
+    "--processes",
+    type=click.IntRange(min=1),
+    default=1,
+    show_default=True,
+    help="How many processes to run. For CPU-bound handlers, use one for each core.",
+)
+def worker(target: str, processes: int) -> None:
+    """Run a Worker, and replace any process that dies.
+
+    SIGTERM or Ctrl-C lets running jobs finish. A second Ctrl-C stops at once.
+    """
+    # Imported here, so that `machinery --help` does not load gRPC.
+    from machinery.worker.supervisor import Supervisor, log_to_stderr
+
+    try:
+        supervisor = Supervisor(target, processes)
+        log_to_stderr()
+        supervisor.run()
+    except CannotStart as error:
+        raise click.ClickException(str(error)) from None

@@ -1,0 +1,30 @@
+"""The Python worker: it takes jobs from a server, runs handlers, and reports what came of them.
+
+    worker  registration  job  receipt  options    what applications touch
+    runtime  upkeep                                one run, its clock and its drain
+    ledger  delivery  slots  outbox  calls         held jobs, their slots, unconfirmed requests
+    runners  outcomes  variables                   calling a handler, and what its ending means
+    link  stream  jobstream                        the connection
+    supervisor                                     several processes
+
+Only grpcio's blocking API is used, on threads of the worker's own. So no handler can hold up a
+renewal, and an application's own use of `grpc.aio` is left undisturbed.
+"""
+
+from machinery.worker.job import Job, JobClient
+from machinery.worker.outcomes import FailJob, RunLater, ThrowError
+from machinery.worker.receipt import Receipt, ReportRefused
+from machinery.worker.registration import Registration
+from machinery.worker.worker import Worker
+
+__all__ = [
+    "FailJob",
+    "Job",
+    "JobClient",
+    "Receipt",
+    "Registration",
+    "ReportRefused",
+    "RunLater",
+    "ThrowError",
+    "Worker",
+]

@@ -1,0 +1,147 @@
+"""The requests that a worker makes. Each is checked when it is built, so it can always be sent."""
+
+from machinery.wire.messages import Request, StreamSubscriptionRequest
+from machinery.worker import options
+from machinery.worker.delivery import Delivery
+from machinery.worker.options import Duration
+from machinery.worker.receipt import Answer
+from machinery.worker.registration import Registration
+from machinery.worker.variables import encode
+
+# The kinds that end a delivery, and the kinds that say which delivery they mean.
+REPORTS = frozenset({"complete", "fail", "hand_back"})
+WITH_TOKEN = frozenset({"fail", "hand_back", "keep", "extend_lock"})
+
+_MAX_MESSAGE_CHARACTERS = 32_768
+_MAX_CODE_CHARACTERS = 1024
+
+
+class Call:
+    """A request, with whatever waits for its confirmation."""
+
+    delivery: Delivery | None = None
+    answer: Answer | None = None
+
+    def __init__(self, kind: str, request: Request) -> None:
+        self.kind = kind  # the field of the request that is set
+        self.request = request
+
+    @property
+    def key(self) -> int:
+        key: int = getattr(self.request, self.kind).key
+        return key
+
+    @property
+    def token(self) -> int:
+        token: int = getattr(self.request, self.kind).delivery_token
+        return token
+
+    @token.setter
+    def token(self, token: int) -> None:
+        getattr(self.request, self.kind).delivery_token = token
+
+    @property
+    def repeatable(self) -> bool:
+        """Each failure without a token spends an attempt, and settings belong to one stream."""
+        if self.kind == "fail":
+            return self.token != 0
+        return self.kind not in ("subscription", "max_active_jobs")
+
+    def __str__(self) -> str:
+        if self.kind == "subscription":
+            return f"the subscription to {self.request.subscription.job_type}"
+        return self.kind if self.kind == "max_active_jobs" else f"{self.kind} of job {self.key}"
+
+
+def complete(key: int, variables: object) -> Call:
+    request = Request()
+    body = request.complete
+    body.key = key
+    body.variables = encode(variables)
+    return Call("complete", request)
+
+
+def fail(
+    key: int,
+    message: str,
+    retries: int | None = None,
+    backoff: Duration | None = None,
+    variables: object = None,
+) -> Call:
+    request = Request()
+    body = request.fail
+    body.key = key
+    body.message = _sendable(str(message))
+    if retries is not None:
+        body.retries = options.whole("retries", retries, 0)
+    if backoff is not None:
+        body.retry_backoff_ms = options.milliseconds("backoff", backoff)
+    if variables is not None:
+        body.variables = encode(variables)
+    return Call("fail", request)
+
+
+def throw_error(key: int, code: str, message: str, variables: object) -> Call:
+    if len(options.text("code", code)) > _MAX_CODE_CHARACTERS:
+        raise ValueError(
+            f"code must be at most {_MAX_CODE_CHARACTERS} characters long, but has {len(code)}"
+        )
+    call = fail(key, message, variables=variables)
+    call.request.fail.error_code = code
+    return call
+
+
+def hand_back(key: int, delay: Duration = 0) -> Call:
+    delay_ms = options.milliseconds("delay", delay)
+    return Call("hand_back", Request(hand_back={"key": key, "delay_ms": delay_ms}))
+
+
+def set_variables(key: int, variables: object) -> Call:
+    body = {"key": key, "variables": encode(variables)}
+    return Call("set_variables", Request(set_variables=body))
+
+
+def update_retries(key: int, retries: int) -> Call:
+    body = {"key": key, "retries": options.whole("retries", retries, 1)}
+    return Call("update_retries", Request(update_retries=body))
+
+
+def extend_lock(key: int, duration: Duration) -> Call:
+    duration_ms = options.milliseconds("duration", options.lock_seconds("duration", duration))
+    return Call("extend_lock", Request(extend_lock={"key": key, "lock_duration_ms": duration_ms}))
+
+
+def keep(key: int, duration_s: float) -> Call:
+    return Call("keep", Request(keep=extend_lock(key, duration_s).request.extend_lock))
+
+
+def subscribe(registration: Registration, max_active_jobs: int) -> Call:
+    request = Request(
+        subscription=StreamSubscriptionRequest(
+            job_type=registration.job_type,
+            type=StreamSubscriptionRequest.TYPE_SUBSCRIBE,
+            lock_duration_ms=options.milliseconds("lock_duration", registration.lock_duration_s),
+            max_active_jobs=max_active_jobs,
+        )
+    )
+    if registration.fetch_variables is not None:
+        request.fetch_variables.SetInParent()  # An empty list asks for no variables at all.
+        request.fetch_variables.names.extend(registration.fetch_variables)
+    return Call("subscription", request)
+
+
+def unsubscribe(job_type: str) -> Call:
+    body = {"job_type": job_type, "type": StreamSubscriptionRequest.TYPE_UNSUBSCRIBE}
+    return Call("subscription", Request(subscription=body))
+
+
+def limit(max_active_jobs: int) -> Call:
+    return Call("max_active_jobs", Request(max_active_jobs=max_active_jobs))
+
+
+def _sendable(message: str) -> str:
+    """Cuts in the middle, since a traceback has its cause at the bottom."""
+    if len(message) > _MAX_MESSAGE_CHARACTERS:
+        half = _MAX_MESSAGE_CHARACTERS // 2
+        message = f"{message[:half]}…{message[-half:]}"
+    return message.encode(errors="backslashreplace").decode()

@@ -1,0 +1,212 @@
+"""A job as its handler sees it, and the same requests for a job that is known only by its key.
+
+Each request blocks a plain thread until it is durable, and is awaited in a coroutine. It raises
+`ReportRefused` if the server turns it down and `OutcomeUnknown` after `request_timeout`.
+"""
+
+from collections.abc import Callable
+from time import monotonic
+from typing import Any, TypeVar
+
+from machinery.worker import calls, options, variables
+from machinery.worker.calls import Call
+from machinery.worker.delivery import Delivery
+from machinery.worker.ledger import Ledger
+from machinery.worker.options import Duration
+from machinery.worker.receipt import Receipt
+
+T = TypeVar("T")
+
+
+class Job:
+    """One delivery of a job. It may be passed to other threads and tasks."""
+
+    __slots__ = ("_delivery", "_ledger", "_variables")
+
+    def __init__(self, delivery: Delivery, ledger: Ledger) -> None:
+        self._delivery = delivery
+        self._ledger = ledger
+        self._variables: dict[str, Any] | None = None
+
+    def __repr__(self) -> str:
+        return f"<Job {self.key} of type {self.type!r}, attempt {self.attempt}>"
+
+    @property
+    def variables(self) -> dict[str, Any]:
+        """The input, decoded on first use. Changing the dict changes nothing on the server."""
+        if self._variables is None:
+            self._variables = variables.decode(self._delivery.message.input_variables)
+        return self._variables
+
+    def variables_as(self, model: type[T]) -> T:
+        """The input as a dataclass, TypedDict, msgspec Struct, attrs class or Pydantic model."""
+        return variables.decode_as(self.input_variables, model)
+
+    @property
+    def input_variables(self) -> bytes:
+        """The input as the JSON that came."""
+        return self._delivery.message.input_variables
+
+    @property
+    def key(self) -> int:
+        return self._delivery.key
+
+    @property
+    def type(self) -> str:
+        return self._delivery.registration.job_type
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return dict(self._delivery.message.headers)
+
+    @property
+    def retries(self) -> int:
+        """Attempts left at delivery, this one included."""
+        return self._delivery.message.retries
+
+    @property
+    def attempt(self) -> int:
+        """1 at first, and one more after each failure."""
+        return self._delivery.message.attempt
+
+    @property
+    def delivery_token(self) -> int:
+        """Higher for each delivery of this job."""
+        return self._delivery.message.delivery_token
+
+    @property
+    def instance_key(self) -> int:
+        return self._delivery.message.instance_key
+
+    @property
+    def element_id(self) -> str:
+        return self._delivery.message.element_id
+
+    @property
+    def element_type(self) -> str:
+        return self._delivery.message.element_type
+
+    @property
+    def created_at(self) -> int:
+        """Unix milliseconds."""
+        return self._delivery.message.created_at
+
+    @property
+    def lock_until(self) -> int:
+        """Unix milliseconds on the server's clock. It moves with each renewal."""
+        return self._delivery.message.lock_until
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether the job was cancelled or destroyed. If so, its outcome is no longer wanted."""
+        return self._delivery.outcome == "cancel"
+
+    @property
+    def lock_lost(self) -> bool:
+        """Whether the job has ended or may be running elsewhere.
+
+        A handler that has read True may stop halfway, so what it then returns or raises is not
+        reported, and the job is left to its next delivery.
+        """
+        delivery = self._delivery
+        if delivery.lost or monotonic() > delivery.held_until:
+            delivery.given_up = True
+        return delivery.given_up
+
+    def defer(self) -> None:
+        """Keeps the job open and locked after the handler returns, until it is reported."""
+        self._delivery.deferred = True
+
+    def complete(self, variables: object = None) -> Receipt:
+        """Ends the job with this output."""
+        return self._request(calls.complete(self.key, variables))
+
+    def fail(
+        self,
+        message: str,
+        *,
+        retries: int | None = None,
+        backoff: Duration | None = None,
+        variables: object = None,
+    ) -> Receipt:
+        """Spends an attempt, as raising `FailJob` does."""
+        return self._request(calls.fail(self.key, message, retries, backoff, variables))
+
+    def throw_error(self, code: str, message: str = "", *, variables: object = None) -> Receipt:
+        """Ends the job with an error code, as raising `ThrowError` does."""
+        return self._request(calls.throw_error(self.key, code, message, variables))
+
+    def run_later(self, delay: Duration) -> Receipt:
+        """Hands the job back with no attempt spent, as raising `RunLater` does."""
+        return self._request(calls.hand_back(self.key, delay))
+
+    def set_variables(self, variables: object) -> Receipt:
+        """Merges these names into the job's input, for its later deliveries."""
+        return self._request(calls.set_variables(self.key, variables))
+
+    def update_retries(self, retries: int) -> Receipt:
+        """Sets the attempts left, this one included."""
+        return self._request(calls.update_retries(self.key, retries))
+
+    def extend_lock(self, duration: Duration) -> Receipt:
+        """Moves the lock's deadline to `duration` from now. Renewal goes on from there."""
+        return self._request(calls.extend_lock(self.key, duration))
+
+    def _request(self, call: Call) -> Receipt:
+        return self._ledger.request(call, self._delivery)
+
+
+class JobClient:
+    """The requests of `Job`, by key. They travel on the stream of a running worker.
+
+    A `delivery_token` ties a request to one delivery, and lets a failure be sent again safely.
+    For a job that this worker holds, it is filled in.
+    """
+
+    def __init__(self, request: Callable[[Call], Receipt]) -> None:
+        self._request = request
+
+    def complete(self, key: int, variables: object = None) -> Receipt:
+        return self._request(calls.complete(_key(key), variables))
+
+    def fail(
+        self,
+        key: int,
+        message: str,
+        *,
+        retries: int | None = None,
+        backoff: Duration | None = None,
+        variables: object = None,
+        delivery_token: int = 0,
+    ) -> Receipt:
+        call = calls.fail(_key(key), message, retries, backoff, variables)
+        return self._request_for(call, delivery_token)
+
+    def throw_error(
+        self,
+        key: int,
+        code: str,
+        message: str = "",
+        *,
+        variables: object = None,
+        delivery_token: int = 0,
+    ) -> Receipt:
+        call = calls.throw_error(_key(key), code, message, variables)
+        return self._request_for(call, delivery_token)
+
+    def set_variables(self, key: int, variables: object) -> Receipt:
+        return self._request(calls.set_variables(_key(key), variables))
+
+    def update_retries(self, key: int, retries: int) -> Receipt:
+        return self._request(calls.update_retries(_key(key), retries))
+
+    def extend_lock(self, key: int, duration: Duration, *, delivery_token: int = 0) -> Receipt:
+        return self._request_for(calls.extend_lock(_key(key), duration), delivery_token)
+
+    def _request_for(self, call: Call, token: int) -> Receipt:
+        call.token = options.whole("delivery_token", token, 0, options.MAX_INT64)
+        return self._request(call)
+
+
+def _key(key: int) -> int:
+    return options.whole("key", key, 1, options.MAX_INT64)

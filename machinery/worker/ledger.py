@@ -1,0 +1,219 @@
+"""Follows each delivery from its arrival until the server has confirmed its outcome.
+
+A delivery gets one outcome: the first that is reported. A job that comes back while its handler
+runs, or while its result is on the way, does not run again.
+
+One lock guards the ledger, its slots and its outbox, and is taken once for a whole list of jobs.
+A handler that ends does not take it: it leaves its report for the stream's next pass.
+"""
+
+import logging
+import threading
+from collections import deque
+
+from machinery.core.errors import Unavailable
+from machinery.wire import messages
+from machinery.wire.messages import Confirmation, Responses, Result, WaitingJob
+from machinery.worker import calls, outcomes
+from machinery.worker.calls import REPORTS, WITH_TOKEN, Call
+from machinery.worker.delivery import Delivery
+from machinery.worker.outbox import Outbox
+from machinery.worker.receipt import Receipt, ReportRefused, new_answer, receipt_for
+from machinery.worker.slots import Slots
+
+log = logging.getLogger("machinery.worker")
+
+_UNCONFIRMED = messages.JOB_STREAM_ERROR_CODE_LEADER_UNAVAILABLE
+_INVALID = messages.JOB_STREAM_ERROR_CODE_INVALID_REQUEST
+_TOO_LATE = messages.JOB_STREAM_ERROR_CODE_JOB_IN_TERMINAL_STATE
+
+
+class Ledger:
+    def __init__(self, slots: Slots, request_timeout_s: float) -> None:
+        self.lock = threading.Lock()
+        self.slots = slots
+        self.outbox = Outbox()
+        self.held: dict[int, Delivery] = {}
+        self.news = threading.Event()  # wakes the current stream's sender
+        self.locks_outlive_stream = True
+        self._request_timeout_s = request_timeout_s
+        self._finished: deque[tuple[Delivery, Call | None]] = deque()
+        self._closed = False
+
+    # These two are for any thread.
+
+    def finish(self, delivery: Delivery, report: Call | None) -> None:
+        """Says that a handler has ended."""
+        self._finished.append((delivery, report))
+        if not self.news.is_set():
+            self.news.set()
+
+    def request(self, call: Call, delivery: Delivery | None = None) -> Receipt:
+        """Sends what an application asked for. Without a delivery, it means the one held here."""
+        call.answer = new_answer()
+        with self.lock:
+            if self._closed:
+                raise Unavailable(f"cannot send {call}: the worker has stopped")
+            if delivery is None:
+                delivery = self._meant_by(call)
+            elif delivery.outcome is not None and call.kind in REPORTS:
+                problem = f"{delivery} already has its outcome: {delivery.outcome}"
+                raise ReportRefused(_TOO_LATE, problem)
+            if delivery is None:
+                self.outbox.queued.append(call)
+            else:
+                self.send(delivery, call)
+        self.news.set()
+        return receipt_for(call.answer, self._request_timeout_s)
+
+    # The rest needs the lock.
+
+    def send(self, delivery: Delivery, call: Call) -> None:
+        """Queues a request about a delivery. A report is dropped if another came first."""
+        if call.kind in REPORTS:
+            if delivery.outcome is not None:
+                return
+            delivery.outcome = call.kind
+        if call.kind in WITH_TOKEN:
+            call.token = delivery.message.delivery_token
+        call.delivery = delivery
+        self.outbox.queued.append(call)
+
+    def collect(self) -> None:
+        """Queues the reports of the handlers that ended, and gives their slots to waiting jobs."""
+        finished, release, send = self._finished, self.slots.release, self.send
+        while finished:
+            delivery, report = finished.popleft()
+            release(delivery)
+            if report is not None:
+                send(delivery, report)
+        if self.slots.waiting:
+            self.slots.fill()
+
+    def receive(self, responses: Responses, now: float) -> None:
+        # Jobs come first, so that one which crossed with its own completion is still recognised.
+        self._admit(responses, now)
+        for key in responses.cancelled:
+            if (delivery := self.held.pop(key, None)) is not None:
+                delivery.outcome = "cancel"
+                self.lose(delivery)
+        self.collect()
+        for confirmation in responses.confirmations:
+            self._confirm(confirmation, now)
+
+    def renew(self, delivery: Delivery) -> None:
+        if delivery.outcome is None and not (delivery.lost or delivery.renewing):
+            delivery.renewing = True
+            self.send(delivery, calls.keep(delivery.key, delivery.registration.lock_duration_s))
+
+    def renew_all(self) -> None:
+        for delivery in self.held.values():
+            self.renew(delivery)
+
+    def lose(self, delivery: Delivery) -> None:
+        """A handler that already runs carries on, because the job may yet come back to it."""
+        delivery.lost = True
+        self.slots.withdraw(delivery)
+
+    def forget(self, delivery: Delivery) -> None:
+        if self.held.get(delivery.key) is delivery:
+            del self.held[delivery.key]
+
+    def stream_ended(self) -> None:
+        self.outbox.rewind()
+        if not self.locks_outlive_stream:
+            for delivery in self.held.values():
+                self.lose(delivery)
+
+    def close(self) -> None:
+        self._closed = True
+        self.outbox.abandon()
+
+    def _meant_by(self, call: Call) -> Delivery | None:
+        delivery = self.held.get(call.key)
+        if delivery is None or delivery.outcome is not None:
+            return None
+        if call.kind in WITH_TOKEN and call.token not in (0, delivery.message.delivery_token):
+            return None
+        if call.kind in REPORTS:
+            self.slots.withdraw(delivery)
+        return delivery
+
+    def _admit(self, responses: Responses, now: float) -> None:
+        held, registrations, waiting = self.held, self.slots.registrations, self.slots.waiting
+        for message in responses.jobs:
+            key = message.key
+            if key in held and self._carries_on(held[key], message, now):
+                continue
+            registration = registrations.get(message.type)
+            if registration is None:  # It crossed with the end of the subscription.
+                call = calls.hand_back(key)
+                call.token = message.delivery_token
+                self.outbox.queued.append(call)
+            else:
+                held[key] = delivery = Delivery(key, message, registration, now)
+                waiting.append(delivery)
+
+    def _carries_on(self, earlier: Delivery, message: WaitingJob, now: float) -> bool:
+        """Lets the earlier delivery of a job stand in for the new one, if it can."""
+        dropped = earlier.lost and earlier not in self.slots.occupied and not earlier.deferred
+        if earlier.outcome == "complete" or not (earlier.outcome or earlier.given_up or dropped):
+            earlier.carry_on_as(message, now)
+            return True
+        return False
+
+    def _confirm(self, confirmation: Confirmation, now: float) -> None:
+        sent = self.outbox.confirm(confirmation.id)
+        if sent is None:
+            return
+        results = {result.index: result for result in confirmation.results}
+        for index, call in enumerate(sent.calls):
+            error = None
+            if index in results:
+                result = results[index]
+                if result.error.code == _UNCONFIRMED:
+                    self.outbox.retry(call, now)
+                    continue
+                error = self._apply(call, result, sent.at)
+            elif call.delivery is not None and call.kind in REPORTS:
+                self.forget(call.delivery)
+            if call.answer is not None:
+                call.answer.set_result(error)
+
+    def _apply(self, call: Call, result: Result, sent_at: float) -> ReportRefused | None:
+        """Takes in a refusal, or a lock's new deadline."""
+        delivery, refusal = call.delivery, None
+        if result.HasField("error"):
+            refusal = ReportRefused(result.error.code, result.error.message)
+            # These two are routine when a job has moved on.
+            if call.kind not in ("keep", "hand_back") or refusal.code == _INVALID:
+                log.warning("the server refused %s: %s", call, refusal)
+        if delivery is None:
+            return refusal
+        if call.kind in REPORTS:
+            invalid = refusal is not None and refusal.code == _INVALID
+            if invalid and (failure := outcomes.instead_of(call, result.error.message)):
+                delivery.outcome = None
+                self.send(delivery, failure)
+            else:
+                self.forget(delivery)
+        elif call.kind in WITH_TOKEN:
+            self._apply_to_lock(delivery, call, result, sent_at)
+        return refusal
+
+    def _apply_to_lock(
+        self, delivery: Delivery, call: Call, result: Result, sent_at: float
+    ) -> None:
+        keep = call.kind == "keep"
+        if keep:
+            delivery.renewing = False
+        if call.token != delivery.message.delivery_token or delivery.outcome is not None:
+            return
+        if not result.HasField("error"):
+            until = sent_at + getattr(call.request, call.kind).lock_duration_ms / 1000
+            never_shortens = keep and self.locks_outlive_stream
+            until = max(until, delivery.held_until) if never_shortens else until
+            delivery.note_lock(until, result.lock_until)
+        elif keep and not delivery.lost:
+            log.warning("%s lost its lock: %s", delivery, result.error.message)
+            self.lose(delivery)

@@ -1,0 +1,139 @@
+"""Keeps one stream to the server open for as long as the worker runs.
+
+There is no limit on attempts, and they begin at most 3 s apart: well within the 10 s for which a
+server that has come back lets no lock lapse.
+"""
+
+import logging
+import os
+import random
+import secrets
+import socket
+import threading
+from time import monotonic
+from urllib.parse import quote
+
+import grpc
+
+from machinery.core.errors import CannotStart
+from machinery.worker import options
+from machinery.worker.ledger import Ledger
+from machinery.worker.options import Settings
+from machinery.worker.stream import MAX_RECONNECT_PAUSE_S, Stream
+
+log = logging.getLogger("machinery.worker")
+
+_PROBE_TIMEOUT_S = 1
+_REMINDER_INTERVAL_S = 60
+
+
+def jittered_backoff(attempt: int) -> float:
+    """From 50 ms, doubling. The jitter keeps a fleet from coming back all at once."""
+    return min(0.05 * 2.0 ** min(attempt - 1, 10), MAX_RECONNECT_PAUSE_S) * random.uniform(0.5, 1)
+
+
+class Link:
+    def __init__(self, ledger: Ledger, settings: Settings) -> None:
+        self.stream: Stream | None = None  # guarded by the ledger's lock
+        self.error: CannotStart | None = None
+        self._ledger = ledger
+        self._settings = settings
+        # Locks belong to the id, so each run needs its own and keeps it across streams.
+        self._client_id = f"{quote(settings.name)}-{os.getpid()}-{secrets.token_hex(3)}"
+        self._closed = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="machinery-link", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def close(self) -> None:
+        with self._ledger.lock:
+            self._closed.set()
+            if self.stream is not None:
+                self.stream.end("the worker has stopped")
+        self._thread.join(2 * _PROBE_TIMEOUT_S)
+
+    def _run(self) -> None:
+        address = self._settings.address
+        attempt, remind_at, ever_connected = 0, 0.0, False
+        while True:
+            began_at = monotonic()
+            established, reason = self._connect()
+            if self._closed.is_set():
+                return
+            now = monotonic()
+            if established:
+                log.warning("lost the connection to %s, reconnecting: %s", address, reason)
+                ever_connected, remind_at = True, now + _REMINDER_INTERVAL_S
+                # A server that ends each stream at once must not be hammered either.
+                if now - began_at > MAX_RECONNECT_PAUSE_S:
+                    attempt = 0
+            elif not ever_connected and _speaks_thrift(address):
+                self.error = CannotStart(
+                    f"{address} is the server's Thrift port, which is for clients;"
+                    " a worker needs its gRPC port (9090 by default)"
+                )
+                return
+            elif now >= remind_at:
+                log.warning("cannot reach %s, still trying: %s", address, reason)
+                remind_at = now + _REMINDER_INTERVAL_S
+            attempt += 1
+            latest_s = MAX_RECONNECT_PAUSE_S - (0 if established else monotonic() - began_at)
+            if self._closed.wait(min(self._backoff_s(attempt), latest_s)):
+                return
+
+    def _connect(self) -> tuple[bool, str]:
+        """Runs a stream to its end. Says whether the server ever answered, and what ended it."""
+        protocol = self._settings.protocol
+        extended = protocol != "jobstream"
+        while True:
+            stream = Stream(self._ledger, self._settings, self._client_id, extended)
+            with self._ledger.lock:
+                if self._closed.is_set():
+                    return False, "the worker has stopped"
+                self.stream = stream
+            try:
+                code, reason = stream.run()
+            except Exception as error:
+                log.exception("the stream to %s broke", self._settings.address)
+                code, reason = grpc.StatusCode.INTERNAL, type(error).__name__
+            finally:
+                with self._ledger.lock:
+                    self.stream = None
+            if code != grpc.StatusCode.UNIMPLEMENTED:
+                return stream.established, reason
+            if not extended or protocol == "extended":
+                return False, f"it does not serve {stream.kind}"
+            extended = False
+
+    def _backoff_s(self, attempt: int) -> float:
+        backoff = self._settings.reconnect_backoff
+        try:
+            pause = backoff(attempt) if callable(backoff) else backoff
+            return options.seconds("the result of reconnect_backoff", pause, 0, float("inf"))
+        except Exception:
+            log.exception("reconnect_backoff failed, so the default applies")
+            return jittered_backoff(attempt)
+
+
+def _speaks_thrift(address: str) -> bool:
+    """A Thrift server hangs up on gRPC, but answers a call of any unknown method."""
+    # Imported here, so that a worker that connects never loads Thrift.
+    from thriftpy2.thrift import TApplicationException, TMessageType
+
+    from machinery.wire.codec import encode
+    from machinery.wire.framing import Garbled, Header, MessageReader
+
+    host, _, port = address.rpartition(":")
+    probe = encode(Header("probe", TMessageType.CALL, 0), TApplicationException(), framed=False)
+    reader = MessageReader(max_bytes=1 << 16, framed=False)
+    try:
+        with socket.create_connection((host.strip("[]"), int(port)), _PROBE_TIMEOUT_S) as peer:
+            peer.sendall(probe)
+            while data := peer.recv(1 << 16):
+                reader.feed(data)
+                for header, _body in reader:
+                    return bool(header.kind == TMessageType.EXCEPTION)
+    except (OSError, UnicodeError, Garbled):
+        pass
+    return False

@@ -1,0 +1,95 @@
+"""Checks options where they are given. An error names the option, the value and the expectation."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Literal, TypeAlias, get_args
+
+Duration: TypeAlias = float | timedelta
+Protocol: TypeAlias = Literal["auto", "extended", "jobstream"]
+Backoff: TypeAlias = Duration | Callable[[int], Duration]
+
+MAX_ACTIVE_JOBS_PER_TYPE = 1000
+MAX_INT32 = 2**31 - 1
+MAX_INT64 = 2**63 - 1
+DAY_S = 86_400
+_CENTURY_S = 36_500 * DAY_S
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    """The options of a whole worker, once checked."""
+
+    address: str
+    name: str
+    max_active_jobs: int | None
+    request_timeout_s: float
+    heartbeat_interval_s: float
+    grace_period_s: float
+    reconnect_backoff: Backoff
+    protocol: Protocol
+
+
+def seconds(option: str, value: Duration, least: float = 0, most: float = _CENTURY_S) -> float:
+    number = value.total_seconds() if isinstance(value, timedelta) else value
+    if isinstance(number, bool) or not isinstance(number, int | float):
+        raise TypeError(f"{option} must be seconds or a timedelta, but got {value!r}")
+    if not least <= number <= most:
+        bounds = f"at least {least}" if not number > most else f"at most {most}"
+        raise ValueError(f"{option} must be {bounds} seconds, but got {value!r}")
+    return number
+
+
+def milliseconds(option: str, value: Duration) -> int:
+    """Rounds up, so that a short wait never turns into none."""
+    return math.ceil(round(seconds(option, value) * 1000, 3))
+
+
+def lock_seconds(option: str, value: Duration) -> float:
+    # The server cuts a lock to a day, so a longer one would be renewed too late.
+    return seconds(option, value, 0.05, DAY_S)
+
+
+def time_limit_seconds(value: Duration) -> float:
+    return seconds("time_limit", value, 0.001, math.inf)
+
+
+def whole(option: str, value: int, least: int, most: int = MAX_INT32) -> int:
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise TypeError(f"{option} must be an integer, but got {value!r}")
+    if not least <= value <= most:
+        raise ValueError(f"{option} must be from {least} to {most}, but got {value!r}")
+    return value
+
+
+def text(option: str, value: str) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{option} must be text, but got {value!r}")
+    if not value or value.encode(errors="replace").decode() != value:
+        raise ValueError(f"{option} must be valid Unicode and not empty, but got {value!r}")
+    return value
+
+
+def names(option: str, value: Iterable[str]) -> tuple[str, ...]:
+    if isinstance(value, str) or not isinstance(value, Iterable):
+        raise TypeError(f"{option} must be a list of names, but got {value!r}")
+    return tuple(text(f"each name in {option}", name) for name in value)
+
+
+def address(value: str) -> str:
+    host, _, port = text("address", value).rpartition(":")
+    if not host or "/" in host or not port.isdecimal() or not 0 < int(port) < 65_536:
+        raise ValueError(f"address must be host:port, such as 127.0.0.1:9090, but got {value!r}")
+    return value
+
+
+def protocol(value: Protocol) -> Protocol:
+    if value not in get_args(Protocol):
+        choices = ", ".join(map(repr, get_args(Protocol)))
+        raise ValueError(f"protocol must be one of {choices}, but got {value!r}")
+    return value
+
+
+def backoff(value: Backoff) -> Backoff:
+    return value if callable(value) else seconds("reconnect_backoff", value, 0.001)

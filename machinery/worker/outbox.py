@@ -1,0 +1,104 @@
+"""Holds each request until the server has decided it.
+
+Requests leave in the order they came, in lists of bounded size. One that was not confirmed is sent
+again, on this stream or the next, unless it could then take effect twice. The ledger's lock guards
+everything here.
+"""
+
+import logging
+from collections import deque
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from machinery.core.errors import OutcomeUnknown
+from machinery.wire.messages import Requests
+from machinery.worker.calls import Call
+
+log = logging.getLogger("machinery.worker")
+
+# Well under the 4 MiB that gRPC servers take by default. A larger request travels alone.
+_MAX_LIST_BYTES = 1 << 20
+_RETRY_PAUSE_S = 0.2
+
+
+class Sent(NamedTuple):
+    calls: list[Call]
+    at: float
+
+
+class Outbox:
+    def __init__(self) -> None:
+        self.queued: deque[Call] = deque()
+        self.last_id = 0
+        self._sent: dict[int, Sent] = {}
+        self._retries: list[Call] = []
+        self._retry_at = 0.0
+
+    def __bool__(self) -> bool:
+        return bool(self.queued or self._sent or self._retries)
+
+    def confirmed_up_to(self, list_id: int) -> bool:
+        return all(sent_id > list_id for sent_id in self._sent)
+
+    def put_first(self, calls: list[Call]) -> None:
+        self.queued.extendleft(reversed(calls))
+
+    def take(self, now: float) -> list[Requests]:
+        """Everything that is queued, as lists to send."""
+        lists = []
+        queued = self.queued
+        while queued:
+            calls: list[Call] = []
+            size = 0
+            while queued:
+                size += queued[0].request.ByteSize()
+                if size > _MAX_LIST_BYTES and calls:
+                    break
+                calls.append(queued.popleft())
+            self.last_id += 1
+            self._sent[self.last_id] = Sent(calls, now)
+            lists.append(Requests(id=self.last_id, requests=[call.request for call in calls]))
+        return lists
+
+    def confirm(self, list_id: int) -> Sent | None:
+        """The list with this id, which a heartbeat does not have."""
+        return self._sent.pop(list_id, None)
+
+    def retry(self, call: Call, now: float) -> None:
+        """For a request that the server could not confirm."""
+        if not call.repeatable:
+            _give_up([call], "the server could not confirm it")
+            return
+        if not self._retries:
+            self._retry_at = now + _RETRY_PAUSE_S
+        self._retries.append(call)
+
+    def release_retries(self, now: float) -> None:
+        if self._retries and now >= self._retry_at:
+            self.put_first(self._retries)
+            self._retries = []
+
+    def rewind(self) -> None:
+        """Queues what the stream that just ended left unconfirmed."""
+        unconfirmed = self._take_unconfirmed()
+        self.put_first([call for call in unconfirmed if call.repeatable])
+        _give_up((call for call in unconfirmed if not call.repeatable), "the stream broke")
+
+    def abandon(self) -> None:
+        _give_up([*self._take_unconfirmed(), *self.queued], "the worker stopped")
+        self.queued.clear()
+
+    def _take_unconfirmed(self) -> list[Call]:
+        calls = self._retries + [call for sent in self._sent.values() for call in sent.calls]
+        self._retries = []
+        self._sent.clear()
+        return calls
+
+
+def _give_up(calls: Iterable[Call], reason: str) -> None:
+    for call in calls:
+        problem = f"{call} may not have taken effect: {reason}"
+        if call.answer is not None:
+            call.answer.set_result(OutcomeUnknown(problem))
+        elif call.kind in ("complete", "fail"):
+            log.warning("%s", problem)

@@ -1,0 +1,88 @@
+"""Waiting for the server, from a thread or from a coroutine, with one set of methods."""
+
+import asyncio
+from collections.abc import Generator
+from concurrent.futures import Future
+from typing import Any, TypeAlias
+
+from machinery.core.errors import OutcomeUnknown, Refused
+
+# It holds an error as its result, since nobody is obliged to look at it.
+Answer: TypeAlias = Future[Exception | None]
+
+
+class ReportRefused(Refused):
+    """A request about a job was refused. `code` is one of JobStream's error codes."""
+
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class Receipt:
+    """Stands for a request that is under way. In a coroutine, await it.
+
+    A thread with no running event loop gets a receipt only once the request has succeeded, and so
+    can ignore it.
+    """
+
+    __slots__ = ("_answer", "_timeout_s")
+
+    def __init__(self, answer: Answer, timeout_s: float | None) -> None:
+        self._answer = answer
+        self._timeout_s = timeout_s
+
+    def __await__(self) -> Generator[Any, None, None]:
+        return self._wait().__await__()
+
+    async def _wait(self) -> None:
+        try:
+            async with asyncio.timeout(self._timeout_s):
+                error = await asyncio.wrap_future(self._answer)
+        except TimeoutError:
+            error = _unconfirmed(self._timeout_s)
+        if error is not None:
+            raise error
+
+
+def new_answer() -> Answer:
+    answer: Answer = Future()
+    answer.set_running_or_notify_cancel()  # From here on, a waiter that gives up cannot cancel it.
+    return answer
+
+
+def receipt_for(answer: Answer, timeout_s: float | None) -> Receipt:
+    """Waits for the answer first, unless that would block an event loop."""
+    if not _in_event_loop():
+        try:
+            error = answer.result(timeout_s)
+        except TimeoutError:
+            error = _unconfirmed(timeout_s)
+        if error is not None:
+            raise error
+    return Receipt(answer, timeout_s)
+
+
+def empty_receipt() -> Receipt:
+    answer = new_answer()
+    answer.set_result(None)
+    return Receipt(answer, None)
+
+
+def _in_event_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
+def _unconfirmed(timeout_s: float | None) -> OutcomeUnknown:
+    return OutcomeUnknown(
+        f"the server did not confirm the request within request_timeout ({timeout_s:g} s);"
+        " the worker keeps trying"
+    )

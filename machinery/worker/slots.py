@@ -1,0 +1,108 @@
+"""Decides which deliveries run, and how many more to ask the server for.
+
+The limits hold here whatever the server sends. A handler occupies its slot until it ends, even if
+its job has ended or moved on. The server cannot know of such stragglers, so the offer shrinks by
+their number and other workers get the jobs. The ledger's lock guards all but `claim`.
+"""
+
+import math
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from machinery.worker.delivery import Delivery
+from machinery.worker.registration import Registration
+
+
+class Offer(NamedTuple):
+    """The jobs that the server may have out with this worker."""
+
+    by_type: dict[str, tuple[Registration, int]]
+    in_all: int  # 0 for no limit
+
+
+class Slots:
+    def __init__(self, limit: int | None, start: Callable[[list[Delivery]], None]) -> None:
+        self.registrations: dict[str, Registration] = {}
+        self.occupied: set[Delivery] = set()
+        self.waiting: deque[Delivery] = deque()
+        self._limit = limit or math.inf
+        self._start = start
+        self._occupied_by_type: defaultdict[str, int] = defaultdict(int)
+        # Whoever pops a delivery from here decides its fate: a runner starts it, or we withdraw it.
+        self._unstarted: dict[Delivery, bool] = {}
+        self._suspects: set[Delivery] = set()
+        self._stragglers: Counter[str] = Counter()
+        self._offer: Offer | None = None
+
+    def serve(self, registrations: Iterable[Registration]) -> None:
+        self.registrations = {each.job_type: each for each in registrations}
+        self._offer = None
+
+    @property
+    def offer(self) -> Offer:
+        """The same object for as long as nothing changes."""
+        if self._offer is None:
+            room = self._limit - self._stragglers.total()
+            by_type = {}
+            for job_type, registration in self.registrations.items():
+                count = min(registration.max_active_jobs - self._stragglers[job_type], room)
+                if count > 0:
+                    by_type[job_type] = (registration, int(count))
+            self._offer = Offer(by_type, int(room) if 0 < room < math.inf else 0)
+        return self._offer
+
+    def fill(self) -> None:
+        """Starts every waiting delivery that has a slot, oldest first, so that no type starves."""
+        waiting, occupied, by_type = self.waiting, self.occupied, self._occupied_by_type
+        room = self._limit - len(occupied)
+        starting, passed_over = [], []
+        while waiting and room > 0:
+            delivery = waiting.popleft()
+            registration = delivery.registration
+            if by_type[registration.job_type] < registration.max_active_jobs:
+                by_type[registration.job_type] += 1
+                room -= 1
+                starting.append(delivery)
+            else:
+                passed_over.append(delivery)
+        waiting.extendleft(reversed(passed_over))
+        if starting:
+            occupied.update(starting)
+            self._unstarted.update(dict.fromkeys(starting, True))
+            self._start(starting)
+
+    def claim(self, delivery: Delivery) -> bool:
+        """Says whether a runner may call the handler. Safe from any thread."""
+        return self._unstarted.pop(delivery, False)
+
+    def release(self, delivery: Delivery) -> None:
+        self.occupied.remove(delivery)
+        self._occupied_by_type[delivery.registration.job_type] -= 1
+
+    def withdraw(self, delivery: Delivery) -> bool:
+        """Makes sure that the handler is never called, or says that it is too late for that."""
+        if self.claim(delivery):
+            self.release(delivery)
+        elif delivery in self.waiting:
+            self.waiting.remove(delivery)
+        else:
+            return False
+        return True
+
+    def unwanted(self) -> list[Delivery]:
+        """The deliveries that have not started and whose handler is no longer on offer."""
+        offered = self.offer.by_type
+        return [
+            delivery
+            for delivery in (*self.waiting, *self._unstarted.copy())
+            if offered.get(delivery.registration.job_type, (None,))[0] is not delivery.registration
+        ]
+
+    def count_stragglers(self) -> None:
+        # Each must be seen twice, since most handlers that report by themselves return soon after.
+        suspects = {each for each in self.occupied if each.lost or each.outcome is not None}
+        stragglers = Counter(each.registration.job_type for each in suspects & self._suspects)
+        self._suspects = suspects
+        if stragglers != self._stragglers:
+            self._stragglers, self._offer = stragglers, None

@@ -1,0 +1,167 @@
+"""One gRPC stream, from the first heartbeat to its end.
+
+Nothing but a heartbeat is sent until the server has answered one. Then come the deliveries that
+still run and the requests that were never confirmed, and only after those the subscriptions, so
+that the server counts the running jobs against the limits. A stream that goes silent is ended.
+"""
+
+import logging
+import threading
+from collections.abc import Iterator
+from time import monotonic
+from typing import Any
+
+import grpc
+
+from machinery.wire.messages import EXTENDED_STREAM, JOB_STREAM, Requests, Responses
+from machinery.worker import calls
+from machinery.worker.calls import Call
+from machinery.worker.jobstream import JobStreamAdapter
+from machinery.worker.ledger import Ledger
+from machinery.worker.options import Settings
+from machinery.worker.slots import Offer
+
+log = logging.getLogger("machinery.worker")
+
+MAX_RECONNECT_PAUSE_S = 3.0
+_CHANNEL_OPTIONS = (
+    ("grpc.max_receive_message_length", -1),
+    # With the shared pool, a new channel would inherit the old one's connection and its backoff.
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.enable_retries", 0),
+)
+
+
+class Stream:
+    def __init__(self, ledger: Ledger, settings: Settings, client_id: str, extended: bool) -> None:
+        self.extended = extended
+        self.kind = "the extended stream" if extended else "plain JobStream"
+        self.established = False
+        self._ledger = ledger
+        self._settings = settings
+        self._metadata = (("client_id", client_id),)
+        self._news = threading.Event()
+        self._call: Any = None
+        self._ended: str | None = None
+        self._heard_at = monotonic()
+        self._answer_due_at: float | None = self._heard_at + MAX_RECONNECT_PAUSE_S
+        self._heartbeat_due = False
+        self._resumed_with: int | None = None  # the id of the last list that precedes subscribing
+        self._offered = Offer({}, 0)
+
+    def run(self) -> tuple[grpc.StatusCode, str]:
+        """Blocks for the life of the stream, and says why it ended."""
+        try:
+            with grpc.insecure_channel(self._settings.address, _CHANNEL_OPTIONS) as channel:
+                for responses in self._open(channel):
+                    self._receive(responses)
+        except grpc.RpcError as error:
+            return error.code(), self._ended or error.details() or error.code().name
+        finally:
+            with self._ledger.lock:
+                self.end("the stream has ended")
+                self._ledger.stream_ended()
+        return grpc.StatusCode.OK, "the server ended the stream"
+
+    # These three need the ledger's lock.
+
+    @property
+    def subscribed(self) -> bool:
+        """Whether the server has been sent what the worker now offers."""
+        return self._offered is self._ledger.slots.offer and self._ended is None
+
+    def watch(self, now: float) -> None:
+        interval_s = self._settings.heartbeat_interval_s
+        if self._answer_due_at is not None:
+            if now > self._answer_due_at:
+                self.end("the server does not answer")
+        elif now - self._heard_at >= interval_s:
+            # Counted from the question, so that a pause of this process is not taken for silence.
+            self._answer_due_at = now + 2 * interval_s
+            self._heartbeat_due = True
+        if self._heartbeat_due or self._ledger.outbox.queued or not self.subscribed:
+            self._news.set()
+
+    def end(self, reason: str) -> None:
+        self._ended = self._ended or reason
+        self._news.set()
+        if self._call is not None:
+            self._call.cancel()
+
+    def _open(self, channel: grpc.Channel) -> Iterator[Responses]:
+        if self.extended:
+            outgoing = map(Requests.SerializeToString, self._lists())
+            return map(Responses.FromString, self._exchange(channel, EXTENDED_STREAM, outgoing))
+        adapter = JobStreamAdapter(self._ledger.held)
+        return adapter.receive(self._exchange(channel, JOB_STREAM, adapter.send(self._lists())))
+
+    def _exchange(
+        self, channel: grpc.Channel, path: str, outgoing: Iterator[bytes]
+    ) -> Iterator[bytes]:
+        method: grpc.StreamStreamMultiCallable[bytes, bytes] = channel.stream_stream(path)
+        with self._ledger.lock:
+            self._call = method(outgoing, metadata=self._metadata)
+            if self._ended is not None:
+                self._call.cancel()
+        incoming: Iterator[bytes] = self._call
+        return incoming
+
+    def _receive(self, responses: Responses) -> None:
+        ledger = self._ledger
+        with ledger.lock:
+            if self._ended is not None:
+                return
+            now = self._heard_at = monotonic()
+            self._answer_due_at = None
+            if not self.established:
+                self._establish()
+            ledger.receive(responses, now)
+            if ledger.outbox.queued or not self.subscribed:
+                self._news.set()
+
+    def _establish(self) -> None:
+        self.established = True
+        self._ledger.news = self._news
+        self._ledger.locks_outlive_stream = self.extended
+        self._ledger.renew_all()
+        log.info("connected to %s over %s", self._settings.address, self.kind)
+
+    def _lists(self) -> Iterator[Requests]:
+        """Runs on grpcio's sending thread. What piles up during one write leaves with the next."""
+        yield Requests()
+        while True:
+            self._news.wait()
+            self._news.clear()
+            with self._ledger.lock:
+                if self._ended is not None:
+                    return
+                lists = self._gather() if self.established else []
+            yield from lists
+
+    def _gather(self) -> list[Requests]:
+        ledger, outbox = self._ledger, self._ledger.outbox
+        ledger.collect()
+        lists = []
+        if self._resumed_with is None:
+            lists = outbox.take(monotonic())
+            self._resumed_with = outbox.last_id
+        if not self.subscribed and outbox.confirmed_up_to(self._resumed_with):
+            # Ahead of the reports, or the room that they make would be filled on the old terms.
+            outbox.put_first(_changes(self._offered, ledger.slots.offer))
+            self._offered = ledger.slots.offer
+        lists += outbox.take(monotonic())
+        if self._heartbeat_due:
+            self._heartbeat_due = False
+            lists.append(Requests())
+        return lists
+
+
+def _changes(old: Offer, new: Offer) -> list[Call]:
+    changes = [calls.unsubscribe(each) for each in old.by_type if each not in new.by_type]
+    if new.in_all != old.in_all:
+        changes.append(calls.limit(new.in_all))
+    for job_type, terms in new.by_type.items():
+        if terms != old.by_type.get(job_type):
+            changes.append(calls.subscribe(*terms))
+    return changes

@@ -1,0 +1,137 @@
+"""Runs a worker in several processes, and replaces one that ends.
+
+Processes are spawned, never forked, because gRPC does not survive a fork. None outlives the
+supervisor for longer than its drain, even if the supervisor is killed.
+"""
+
+import logging
+import math
+import multiprocessing
+import os
+import signal
+import socket
+import sys
+import threading
+from contextlib import suppress
+from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
+from time import monotonic
+
+from machinery.core.errors import CannotStart
+from machinery.core.loading import load_object
+from machinery.worker.runtime import LAST_CALL_S
+from machinery.worker.worker import Worker
+
+log = logging.getLogger("machinery.worker")
+
+_RESTART_INTERVAL_S = 1.0
+_EXIT_ALLOWANCE_S = LAST_CALL_S + 2
+_WRONG_ADDRESS = os.EX_CONFIG
+
+
+def load_worker(target: str) -> Worker:
+    worker = load_object(target)
+    if not isinstance(worker, Worker):
+        raise CannotStart(f"{target} must be a Worker, but is of type {type(worker).__name__}")
+    return worker
+
+
+def log_to_stderr() -> None:
+    """Does nothing if the application set up logging when it was imported."""
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s [%(process)d] %(message)s")
+
+
+class Supervisor:
+    def __init__(self, target: str, count: int) -> None:
+        self._target = target
+        # Loading it here too turns a mistake into one message instead of a loop of restarts.
+        self._grace_period_s = load_worker(target).settings.grace_period_s
+        self._running: dict[BaseProcess, float] = {}  # each with the time that it started
+        self._vacancies = [0.0] * count  # each is the earliest time to fill it
+        self._interrupts = 0
+        self._kill_at = math.inf
+
+    def run(self) -> None:
+        """Blocks until SIGINT or SIGTERM and the drain that follows. Needs the main thread."""
+        self._signals, ringer = socket.socketpair()
+        with self._signals, ringer:
+            ringer.setblocking(False)
+            signal.set_wakeup_fd(ringer.fileno())
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, self._on_signal)
+            try:
+                self._supervise()
+            finally:
+                self._stop()
+                signal.set_wakeup_fd(-1)
+
+    def _on_signal(self, number: int, _frame: object) -> None:
+        self._interrupts += number == signal.SIGINT
+        self._stop_within(0 if self._interrupts > 1 else self._grace_period_s + _EXIT_ALLOWANCE_S)
+
+    def _stop_within(self, seconds: float) -> None:
+        self._kill_at = min(self._kill_at, monotonic() + seconds)
+
+    def _supervise(self) -> None:
+        while self._kill_at == math.inf:
+            self._vacancies.sort()
+            if self._vacancies and self._vacancies[0] <= monotonic():
+                del self._vacancies[0]
+                self._spawn()
+                continue
+            for process, started_at in self._wait(min(self._vacancies, default=math.inf)):
+                if process.exitcode == _WRONG_ADDRESS:
+                    raise CannotStart(f"{self._target} has the address of the wrong port")
+                if self._kill_at == math.inf:
+                    log.warning("process %s %s; starting another", process.pid, _ending(process))
+                    self._vacancies.append(started_at + _RESTART_INTERVAL_S)
+
+    def _spawn(self) -> None:
+        process = multiprocessing.get_context("spawn").Process(
+            target=_work, args=(self._target,), name="machinery-worker"
+        )
+        process.start()
+        self._running[process] = monotonic()
+
+    def _stop(self) -> None:
+        self._stop_within(self._grace_period_s + _EXIT_ALLOWANCE_S)
+        for process in self._running:
+            process.terminate()
+        while self._running and monotonic() < self._kill_at:
+            self._wait(self._kill_at)
+        for process in self._running:
+            log.warning("process %s has not ended, and is killed", process.pid)
+            process.kill()
+            process.join()
+
+    def _wait(self, until: float) -> list[tuple[BaseProcess, float]]:
+        """Waits for a signal or the end of a process, and takes out those that have ended."""
+        # A handler's own child inherits the sentinel and may hold it open, so we look regardless.
+        timeout_s = min(max(until - monotonic(), 0), _RESTART_INTERVAL_S)
+        ready = wait([self._signals, *(each.sentinel for each in self._running)], timeout_s)
+        if self._signals in ready:
+            self._signals.recv(64)
+        ended = [each for each in self._running if not each.is_alive()]
+        return [(each, self._running.pop(each)) for each in ended]
+
+
+def _ending(process: BaseProcess) -> str:
+    code = process.exitcode or 0
+    return f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
+
+
+def _work(target: str) -> None:
+    worker = load_worker(target)
+    log_to_stderr()
+    threading.Thread(target=_follow_supervisor, args=(worker,), daemon=True).start()
+    try:
+        worker.run()
+    except CannotStart:  # The worker has logged why.
+        sys.exit(_WRONG_ADDRESS)
+
+
+def _follow_supervisor(worker: Worker) -> None:
+    if (supervisor := multiprocessing.parent_process()) is not None:
+        supervisor.join()
+        with suppress(CannotStart):
+            worker.close()

@@ -1,0 +1,57 @@
+"""What time does to held jobs: renewals, time limits, and the end of a wait for a slot.
+
+One sweep looks at them all, so no job has a timer of its own. It needs the ledger's lock.
+"""
+
+from machinery.worker import calls, outcomes
+from machinery.worker.delivery import Delivery
+from machinery.worker.ledger import Ledger
+
+_MAX_WAIT_FOR_SLOT_S = 1.0
+# How long a cancelled coroutine may take to stop: its time limit again, within these bounds.
+_MIN_UNWIND_S, _MAX_UNWIND_S = 2.0, 30.0
+
+
+def sweep(ledger: Ledger, now: float) -> None:
+    slots = ledger.slots
+    ledger.collect()
+    ledger.outbox.release_retries(now)
+    for delivery in slots.occupied.union(ledger.held.values()):
+        if now - delivery.started_at > delivery.registration.time_limit_s:
+            _enforce_time_limit(ledger, delivery, now)
+        if delivery.needs_renewal(now):
+            ledger.renew(delivery)
+        if delivery.outcome is None and delivery not in slots.occupied:
+            if delivery.lost:
+                ledger.forget(delivery)
+            elif delivery.given_up:
+                ledger.send(delivery, calls.hand_back(delivery.key))
+    slots.count_stragglers()
+    hand_back(ledger, slots.unwanted())
+    # JobStream knows no worker-wide limit, so there a job that went back would return at once.
+    if ledger.locks_outlive_stream:
+        since = now - _MAX_WAIT_FOR_SLOT_S
+        hand_back(ledger, [each for each in slots.waiting if each.received_at < since])
+
+
+def hand_back(ledger: Ledger, deliveries: list[Delivery]) -> None:
+    """Returns those that have not started."""
+    for delivery in deliveries:
+        if ledger.slots.withdraw(delivery):
+            ledger.send(delivery, calls.hand_back(delivery.key))
+
+
+def _enforce_time_limit(ledger: Ledger, delivery: Delivery, now: float) -> None:
+    limit_s = delivery.registration.time_limit_s
+    running = delivery in ledger.slots.occupied
+    if running and delivery.task is not None:
+        if not delivery.overdue:
+            delivery.overdue = True
+            delivery.interrupt()
+            return
+        if now - delivery.started_at - limit_s < min(max(limit_s, _MIN_UNWIND_S), _MAX_UNWIND_S):
+            return
+    if delivery.outcome is None:
+        delivery.lost = True
+        report = outcomes.overran if running else outcomes.never_reported
+        ledger.send(delivery, report(delivery))

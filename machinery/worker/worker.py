@@ -1,0 +1,254 @@
+"""The class that applications use. It holds options and handlers; a `Runtime` does the work."""
+
+import asyncio
+import signal
+import socket
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import wait
+from contextlib import contextmanager
+from typing import Self, TypedDict, TypeVar, Unpack
+
+from machinery.core.errors import Unavailable
+from machinery.worker import options
+from machinery.worker.calls import Call
+from machinery.worker.job import JobClient
+from machinery.worker.link import jittered_backoff
+from machinery.worker.options import Backoff, Duration, Protocol, Settings
+from machinery.worker.receipt import Receipt, empty_receipt, receipt_for
+from machinery.worker.registration import (
+    Handler,
+    Middleware,
+    Registration,
+    checked_middleware,
+    is_coroutine,
+    wrapped,
+)
+from machinery.worker.runtime import Runtime
+
+H = TypeVar("H", bound=Handler)
+
+_SIGNAL_CHECK_S = 0.5
+
+
+class HandlerOptions(TypedDict, total=False):
+    max_active_jobs: int
+    lock_duration: Duration | None
+    time_limit: Duration | None
+    fetch_variables: Iterable[str] | None
+    middleware: Iterable[Middleware]
+
+
+class Worker:
+    """Runs handlers for the jobs of a server.
+
+    There are three ways to run it: `worker.run()` takes over the calling thread, `with worker:`
+    runs it in the background, and `async with worker:` or `await worker.serve()` puts coroutine
+    handlers on the application's event loop. Every method is safe from any thread.
+
+    Durations are seconds or timedeltas. `max_active_jobs` limits all job types together.
+    `lock_duration`, `time_limit` and `middleware` apply to every handler.
+    """
+
+    def __init__(
+        self,
+        address: str = "127.0.0.1:9090",
+        *,
+        name: str | None = None,
+        max_active_jobs: int | None = None,
+        lock_duration: Duration = 30,
+        time_limit: Duration = 3600,
+        middleware: Iterable[Middleware] = (),
+        request_timeout: Duration = 30,
+        heartbeat_interval: Duration = 5,
+        reconnect_backoff: Backoff = jittered_backoff,
+        grace_period: Duration = 25,
+        protocol: Protocol = "auto",
+    ) -> None:
+        if max_active_jobs is not None:
+            options.whole("max_active_jobs", max_active_jobs, 1)
+        self.settings = Settings(
+            address=options.address(address),
+            name=socket.gethostname() if name is None else options.text("name", name),
+            max_active_jobs=max_active_jobs,
+            request_timeout_s=options.seconds("request_timeout", request_timeout, 0.001),
+            heartbeat_interval_s=options.seconds("heartbeat_interval", heartbeat_interval, 0.1),
+            grace_period_s=options.seconds("grace_period", grace_period),
+            reconnect_backoff=options.backoff(reconnect_backoff),
+            protocol=options.protocol(protocol),
+        )
+        self.jobs = JobClient(self._request)
+        self._lock_duration_s = options.lock_seconds("lock_duration", lock_duration)
+        self._time_limit_s = options.time_limit_seconds(time_limit)
+        self._middleware = checked_middleware(middleware)
+        self._lock = threading.Lock()
+        self._registrations: dict[str, Registration] = {}
+        self._runtime: Runtime | None = None
+        self._closed = False
+
+    def __repr__(self) -> str:
+        return f"<Worker for {sorted(self._registrations)} at {self.settings.address}>"
+
+    @property
+    def connected(self) -> bool:
+        """Whether a stream to the server is open. It suits a readiness check."""
+        return self._runtime is not None and self._runtime.connected
+
+    def handler(self, job_type: str, **choices: Unpack[HandlerOptions]) -> Callable[[H], H]:
+        """`register` as a decorator. It leaves the function as it is."""
+        if callable(job_type):
+            raise TypeError('the decorator needs a job type, as in @worker.handler("resize")')
+
+        def decorate(function: H) -> H:
+            self.register(job_type, function, **choices)
+            return function
+
+        return decorate
+
+    def register(
+        self,
+        job_type: str,
+        handler: Handler,
+        *,
+        max_active_jobs: int = 10,
+        lock_duration: Duration | None = None,
+        time_limit: Duration | None = None,
+        fetch_variables: Iterable[str] | None = None,
+        middleware: Iterable[Middleware] = (),
+    ) -> Registration:
+        """Has `handler`, a `def` or an `async def`, run the jobs of this type, starting now."""
+        if lock_duration is None:
+            lock_duration = self._lock_duration_s
+        if time_limit is None:
+            time_limit = self._time_limit_s
+        if fetch_variables is not None:
+            fetch_variables = options.names("fetch_variables", fetch_variables)
+        most = options.MAX_ACTIVE_JOBS_PER_TYPE
+        registration = Registration(
+            job_type=options.text("job_type", job_type),
+            is_coroutine=is_coroutine(handler),
+            handler=wrapped(handler, self._middleware + checked_middleware(middleware)),
+            max_active_jobs=options.whole("max_active_jobs", max_active_jobs, 1, most),
+            lock_duration_s=options.lock_seconds("lock_duration", lock_duration),
+            time_limit_s=options.time_limit_seconds(time_limit),
+            fetch_variables=fetch_variables,
+            _remove=self._remove,
+        )
+        with self._lock:
+            if job_type in self._registrations:
+                raise ValueError(f"{job_type!r} has a handler; close its registration first")
+            self._registrations[job_type] = registration
+            self._publish()
+        return registration
+
+    def run(self) -> None:
+        """Works until SIGINT, SIGTERM or `close()`, then drains. A second SIGINT cuts that short.
+
+        Signals reach only the main thread. Coroutine handlers share a loop on another thread.
+        """
+        with self._closing_on_signals():
+            runtime = self._start(None)
+            try:
+                # A signal that lands on another thread is handled only when this one wakes.
+                while wait([runtime.stopped], _SIGNAL_CHECK_S).not_done:
+                    pass
+            finally:
+                runtime.close()
+        if error := runtime.stopped.result():
+            raise error
+
+    async def serve(self) -> None:
+        """Works until `close()` or a cancellation, then drains. Signals are left to the caller."""
+        runtime = self._start(asyncio.get_running_loop())
+        try:
+            await Receipt(runtime.stopped, None)
+        except asyncio.CancelledError:
+            await self._stop()
+            raise
+
+    def close(self, grace_period: Duration | None = None) -> Receipt:
+        """Stops the worker for good: it hands back what it has not started and finishes the rest.
+
+        In a plain thread this returns when that is done; in a coroutine, await it. It does not
+        wait when called from a handler, which would be waiting for itself.
+        """
+        if grace_period is not None:
+            grace_period = options.seconds("grace_period", grace_period)
+        self._closed = True
+        return self._stop(grace_period)
+
+    def __enter__(self) -> Self:
+        return self._enter(None)
+
+    def __exit__(self, *_: object) -> None:
+        self._stop()
+
+    async def __aenter__(self) -> Self:
+        return self._enter(asyncio.get_running_loop())
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._stop()
+
+    def _enter(self, loop: asyncio.AbstractEventLoop | None) -> Self:
+        if self._closed:
+            raise RuntimeError("the worker was closed, and cannot run again")
+        self._start(loop)
+        return self
+
+    def _start(self, loop: asyncio.AbstractEventLoop | None) -> Runtime:
+        with self._lock:
+            if self._runtime is not None and not self._runtime.stopped.done():
+                raise RuntimeError("the worker is already running")
+            runtime = self._runtime = Runtime(self.settings, loop)
+            # Read after the runtime is set, so that a `close()` which races with this is not lost.
+            if self._closed:
+                runtime.stopped.set_result(None)
+                runtime.ledger.close()
+            else:
+                self._publish()
+                runtime.start()
+        return runtime
+
+    def _stop(self, grace_period_s: float | None = None) -> Receipt:
+        runtime = self._runtime
+        if runtime is None:
+            return empty_receipt()
+        runtime.close(grace_period_s)
+        if runtime.called_from_handler:
+            return empty_receipt()
+        return receipt_for(runtime.stopped, None)
+
+    def _remove(self, registration: Registration) -> None:
+        with self._lock:
+            if self._registrations.get(registration.job_type) is registration:
+                del self._registrations[registration.job_type]
+                self._publish()
+
+    def _publish(self) -> None:
+        if self._runtime is not None:
+            self._runtime.serve(self._registrations.values())
+
+    def _request(self, call: Call) -> Receipt:
+        if self._runtime is None:
+            raise Unavailable(f"cannot send {call}: the worker is not running; use `with worker:`")
+        return self._runtime.ledger.request(call)
+
+    @contextmanager
+    def _closing_on_signals(self) -> Iterator[None]:
+        interrupts = 0
+
+        def on_signal(number: int, _frame: object) -> None:
+            nonlocal interrupts
+            interrupts += number == signal.SIGINT
+            self._closed = True
+            if self._runtime is not None:
+                self._runtime.close(0 if interrupts > 1 else None)
+
+        in_main_thread = threading.current_thread() is threading.main_thread()
+        numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
+        previous = {number: signal.signal(number, on_signal) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, action in previous.items():
+                signal.signal(number, signal.SIG_DFL if action is None else action)
