@@ -1,1 +1,6 @@
-"""Jobs, as machines."""
+"""Jobs, as machines. Every rule about a job stands here, and none of it does I/O."""
+
+from machinery_jobs.machine import Jobs
+from machinery_jobs.settings import JobSettings
+
+__all__ = ["JobSettings", "Jobs"]

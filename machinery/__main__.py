@@ -1,0 +1,6 @@
+"""`python -m machinery`."""
+
+from machinery.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="machinery")

@@ -1,0 +1,1 @@
+"""The Automaton over Thrift."""

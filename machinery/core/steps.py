@@ -1,0 +1,95 @@
+"""What goes into a step and what comes out. Times are Unix milliseconds."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from time import time_ns
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+Clock = Callable[[], int]
+
+
+def wall_clock() -> int:
+    return time_ns() // 1_000_000
+
+
+class Init(Struct, frozen=True, gc=False):
+    """The first step of a machine."""
+
+    id: int
+    arg: bytes
+
+
+class Timeout(Struct, frozen=True, gc=False):
+    """The timer is due. The service has taken calls without a break since `available_since`."""
+
+    available_since: int
+
+
+class Repair(Struct, frozen=True, gc=False):
+    """Someone asks a failed machine to go on."""
+
+    arg: bytes
+
+
+class Call(Struct, frozen=True, gc=False):
+    """A question or a command from outside.
+
+    A body of bytes is answered with bytes. Callers in this process may pass a typed object
+    instead; it is serialised only if the processor is remote, and the answer then is bytes.
+    """
+
+    body: object
+    even_if_failed: bool = False
+
+
+Stimulus = Init | Timeout | Repair | Call
+
+
+class Label(Struct, frozen=True, gc=False):
+    """Files a machine where it can be found without reading its history."""
+
+    group: str
+    state: str
+    rank: int = 0
+    holder: str | None = None
+    ended: bool = False
+
+
+WORKING = Label("", "working")
+
+
+class History(Struct, frozen=True, gc=False):
+    """A machine's past, as the store has it."""
+
+    bodies: list[bytes]
+
+
+class Outcome(Struct, gc=False):
+    """The result of a step. The timer and the label replace those of the step before."""
+
+    memory: Any
+    events: Sequence[bytes] = ()
+    response: object = None
+    timer: int | None = None
+    tag: str | None = None
+    label: Label = WORKING
+    failure: str | None = None
+
+
+class Processor(Protocol):
+    """Decides the steps of one namespace.
+
+    `memory` is None on init. Later it is the `memory` of the machine's last outcome, or its
+    `History` once the engine has forgotten that. A step may change the memory in place, because the
+    engine forgets it whenever an outcome is not stored.
+
+    A step raises `Refused` for a wrong argument and `Unavailable` if it could not be decided now.
+    Any other exception fails the machine.
+    """
+
+    @property
+    def inline(self) -> bool:
+        """Whether `step` returns its outcome at once. If not, it returns an awaitable."""
+
+    def step(self, memory: Any, stimulus: Stimulus, now: int) -> Outcome | Awaitable[Outcome]: ...

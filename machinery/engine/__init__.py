@@ -1,0 +1,1 @@
+"""Runs machines: load, ask the processor, commit, answer. It knows nothing about jobs."""

@@ -1,0 +1,129 @@
+"""The gRPC listener: both streams, health and reflection."""
+
+import asyncio
+import itertools
+import logging
+import secrets
+from collections.abc import Awaitable, Callable
+
+import grpc
+from google.protobuf.message import DecodeError
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection, reflection_pb2
+
+from machinery.core.errors import Unavailable
+from machinery.engine.engine import Engine
+from machinery.jobstream.dispatcher import Dispatcher
+from machinery.jobstream.extended import ExtendedStream
+from machinery.jobstream.plain import PlainStream
+from machinery.jobstream.settings import StreamSettings
+from machinery.jobstream.stream import Context, Stream
+from machinery.wire import messages
+from machinery_jobs.calls import MAX_NAME_CHARS, Release
+from machinery_jobs.state import LOCKED
+
+log = logging.getLogger(__name__)
+
+_RPCS = {messages.JOB_STREAM: PlainStream, messages.EXTENDED_STREAM: ExtendedStream}
+_SERVICES = [path.split("/")[1] for path in _RPCS]
+# Ends the id of a stream whose locks outlive it.
+_EXTENDED_MARK = "+"
+_PATROL_SECONDS = 1.0
+
+for _module in (health_pb2, reflection_pb2):
+    messages.POOL.AddSerializedFile(_module.DESCRIPTOR.serialized_pb)
+
+
+class StreamServer:
+    def __init__(self, engine: Engine, settings: StreamSettings) -> None:
+        self.dispatcher = Dispatcher(engine)
+        self._engine = engine
+        self._settings = settings
+        node = secrets.token_hex(4)
+        self._stream_ids = (f"{node}-{number}" for number in itertools.count(1))
+        self._health = health.aio.HealthServicer()
+        # A ping after a third of the time and a third to answer it leave a third to spare.
+        third = settings.silent_peer_ms // 3
+        self._server = grpc.aio.server(
+            options=[
+                ("grpc.so_reuseport", 0),
+                ("grpc.max_receive_message_length", settings.max_message_bytes),
+                ("grpc.keepalive_time_ms", third),
+                ("grpc.keepalive_timeout_ms", third),
+                ("grpc.http2.ping_timeout_ms", third),
+                ("grpc.http2.max_pings_without_data", 0),
+                ("grpc.keepalive_permit_without_calls", 1),
+                ("grpc.http2.min_ping_interval_without_data_ms", 0),
+                ("grpc.http2.max_ping_strikes", 0),
+            ]
+        )
+        for path, kind in _RPCS.items():
+            _, service, method = path.split("/")
+            generic = grpc.method_handlers_generic_handler(
+                service, {method: grpc.stream_stream_rpc_method_handler(self._handler(kind))}
+            )
+            self._server.add_generic_rpc_handlers([generic])
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        listed = [*_SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME]
+        reflection.enable_server_reflection(listed, self._server, pool=messages.POOL)
+
+    async def start(self, address: str) -> None:
+        self._server.add_insecure_port(address)
+        await self._report_health()
+        await self._server.start()
+
+    async def stop(self) -> None:
+        await self._health.enter_graceful_shutdown()
+        await self._server.stop(grace=None)
+        while self.dispatcher.streams:  # noqa: ASYNC110 - gRPC does not wait for what it cancels
+            await asyncio.sleep(0.001)
+
+    async def patrol(self) -> None:
+        """Releases the locks of streams that ended unseen: before a restart or in an outage."""
+        swept = None
+        while True:
+            since = self._engine.available_since
+            if swept != since and await self._release_orphans():
+                swept = since
+            await self._report_health()
+            await asyncio.sleep(_PATROL_SECONDS)
+
+    async def _release_orphans(self) -> bool:
+        try:
+            locks = await self._engine.store.holders(self._engine.namespace, LOCKED)
+        except Unavailable:
+            return False
+        orphans = [
+            (key, holder)
+            for key, holder in locks
+            if holder not in self.dispatcher.streams and not holder.endswith(_EXTENDED_MARK)
+        ]
+        for key, holder in orphans:
+            self.dispatcher.tell(key, Release(holder))
+        return not orphans
+
+    async def _report_health(self) -> None:
+        response = health_pb2.HealthCheckResponse
+        status = response.NOT_SERVING if self._engine.trouble else response.SERVING
+        for service in ("", *_SERVICES):
+            await self._health.set(service, status)
+
+    def _handler(self, kind: type[Stream]) -> Callable[[object, Context], Awaitable[None]]:
+        async def serve(_requests: object, context: Context) -> None:
+            stream_id = next(self._stream_ids) + (_EXTENDED_MARK if kind.extended else "")
+            metadata = {key: str(value) for key, value in context.invocation_metadata() or ()}
+            client_id = metadata.get("client_id") or stream_id
+            if len(client_id) > MAX_NAME_CHARS:
+                reason = f"client_id is longer than {MAX_NAME_CHARS} characters"
+                await context.abort(grpc.StatusCode.INVALID_ARGUMENT, reason)
+            log.info("worker %r connected", client_id)
+            try:
+                # Some clients wait for the headers before they send anything.
+                await context.send_initial_metadata(())
+                await kind(self.dispatcher, self._settings, stream_id, client_id).serve(context)
+            except DecodeError:
+                await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "a message is malformed")
+            finally:
+                log.info("worker %r left", client_id)
+
+        return serve

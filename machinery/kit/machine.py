@@ -1,0 +1,76 @@
+"""The classes that a machine's author extends. Times are Unix milliseconds."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, Generic, TypeVar
+
+from msgspec import Struct
+
+from machinery.core.errors import Refused
+from machinery.core.steps import WORKING, Label, Timeout
+
+State = TypeVar("State")
+
+
+def _snake_case(qualified_name: str) -> str:
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", qualified_name.rpartition(".")[2]).lower()
+
+
+class Event(Struct, tag_field="event", tag=_snake_case, frozen=True, omit_defaults=True):
+    """Something that happened. `LockExtended` is stored as `{"event": "lock_extended", …}`."""
+
+
+class Call(Struct, tag_field="call", tag=_snake_case, frozen=True, forbid_unknown_fields=True):
+    """Something to ask of a machine. `Pay` is sent as `{"call": "pay", …}`."""
+
+
+class Machine(Generic[State]):
+    """A kind of machine.
+
+    The decisions (`start`, `call`, `timeout`, `repair`) return events and change nothing. `apply`
+    folds each event into the state, and everything else follows from the state.
+
+    JSON is decoded into the types with which you annotate `arg`, `call` and `event`; what does not
+    fit is refused before your code sees it. Raise `Refused` to turn down a request yourself, and
+    `Unavailable` to have it retried. Any other exception fails the machine.
+    """
+
+    def start(self, machine_id: int, arg: Any, now: int) -> Sequence[Event]:
+        """The first events of a machine, at least one."""
+        raise NotImplementedError
+
+    def call(self, state: State, call: Any, now: int) -> tuple[Sequence[Event], object]:
+        """The events that a call causes, and its answer."""
+        raise Refused("this machine takes no calls")
+
+    def timeout(self, state: State, signal: Timeout, now: int) -> Sequence[Event]:
+        """The events that follow when `timer` is due. They must move or clear the timer."""
+        raise NotImplementedError
+
+    def repair(self, state: State, arg: Any, now: int) -> Sequence[Event]:
+        """The events that get a failed machine going again."""
+        return ()
+
+    def refuse(self, reason: str) -> object:
+        """The answer to a refused call. By default there is none, and the caller gets an error."""
+        raise Refused(reason)
+
+    def apply(self, state: State | None, event: Any) -> State:
+        """The state after an event. It is None before the first, and may be changed in place."""
+        raise NotImplementedError
+
+    def timer(self, state: State) -> int | None:
+        """When `timeout` is due."""
+        return None
+
+    def tag(self, state: State, event: Any) -> str | None:
+        """A name that this event gives the machine. One step can set one tag."""
+        return None
+
+    def label(self, state: State) -> Label:
+        """Where the machine is filed, and whether it has ended."""
+        return WORKING
+
+    def failure(self, state: State) -> str | None:
+        """Why the machine must stop until it is repaired."""
+        return None

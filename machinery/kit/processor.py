@@ -1,0 +1,80 @@
+"""Makes a processor of a kit machine: decode, decide, fold, and read the action off the state."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, get_type_hints
+
+import msgspec
+
+from machinery.core import json
+from machinery.core.errors import Broken, Refused
+from machinery.core.steps import Call, History, Init, Outcome, Stimulus, Timeout
+from machinery.kit.machine import Event, Machine
+
+_encode = msgspec.json.Encoder().encode
+
+
+class KitProcessor:
+    inline = True
+
+    def __init__(self, machine: Machine[Any]) -> None:
+        self._machine = machine
+        self._read_start = _reader(machine.start)
+        self._read_call = _reader(machine.call)
+        self._read_repair = _reader(machine.repair)
+        self._read_event = msgspec.json.Decoder(_second_parameter_type(machine.apply)).decode
+
+    def step(self, memory: Any, stimulus: Stimulus, now: int) -> Outcome:
+        machine = self._machine
+        state = self._fold(memory) if isinstance(memory, History) else memory
+        events: Sequence[Event]
+        response = None
+        if isinstance(stimulus, Call):
+            body = stimulus.body
+            serialised = isinstance(body, bytes)
+            try:
+                call = self._read_call(body) if isinstance(body, bytes) else body
+                events, response = machine.call(state, call, now)
+            except Refused as refusal:
+                events, response = (), machine.refuse(str(refusal))
+            if serialised:
+                response = json.as_bytes(response)
+        elif isinstance(stimulus, Init):
+            events = machine.start(stimulus.id, self._read_start(stimulus.arg), now)
+            if not events:
+                raise Broken("start returned no event, so the machine has no state")
+        elif isinstance(stimulus, Timeout):
+            events = machine.timeout(state, stimulus, now)
+            if not events and machine.timer(state) is not None:
+                raise Broken("timeout returned no event, so the timer would fire for ever")
+        else:
+            events = machine.repair(state, self._read_repair(stimulus.arg), now)
+        bodies, tag = [], None
+        for event in events:
+            bodies.append(_encode(event))
+            state = machine.apply(state, event)
+            if (name := machine.tag(state, event)) is not None:
+                if tag is not None:
+                    raise Broken(f"one step set two tags, {tag!r} and {name!r}")
+                tag = name
+        timer, label, failure = machine.timer(state), machine.label(state), machine.failure(state)
+        return Outcome(state, bodies, response, timer, tag, label, failure)
+
+    def _fold(self, history: History) -> Any:
+        state, apply, read = None, self._machine.apply, self._read_event
+        for body in history.bodies:
+            state = apply(state, read(body))
+        return state
+
+
+def _second_parameter_type(method: Callable[..., Any]) -> Any:
+    name = list(inspect.signature(method).parameters)[1]
+    return get_type_hints(method, include_extras=True).get(name, Any)
+
+
+def _reader(method: Callable[..., Any]) -> Callable[[bytes], Any]:
+    expected = _second_parameter_type(method)
+    if expected is bytes:
+        return bytes
+    decoder = msgspec.json.Decoder(expected)
+    return lambda data: json.decode(decoder, data or b"{}")

@@ -1,0 +1,1 @@
+"""One node: its settings, and the parts put together."""

@@ -1,0 +1,89 @@
+"""Gathers the settings: options beat the environment, which beats the file.
+
+A key or value that is not understood stops start-up, and the error says where it came from.
+"""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, get_args
+
+import msgspec
+
+from machinery.core.errors import CannotStart
+from machinery.server.settings import Settings
+
+PREFIX = "MACHINERY_"
+FIELDS = {field.name: field for field in msgspec.structs.fields(Settings)}
+
+# Variables that belong to other commands.
+_NOT_SETTINGS = {"MACHINERY_CONFIG", "MACHINERY_SERVER"}
+# What Kubernetes injects for a Service whose name begins with "machinery".
+_INJECTED_NAME = re.compile(r".*_(SERVICE_HOST|SERVICE_PORT(_.+)?|PORT_\d+_(TCP|UDP|SCTP)(_.+)?)")
+_INJECTED_PORT = re.compile(r".*_PORT=(tcp|udp|sctp)://.*")
+
+
+def description(name: str) -> str:
+    return str(get_args(FIELDS[name].type)[-1].description)
+
+
+def option(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def load_settings(
+    options: Mapping[str, Any], environment: Mapping[str, str], file: Path | None
+) -> Settings:
+    values = dict(_from_file(file)) if file else {}
+    values.update(_from_environment(environment))
+    for name, text in options.items():
+        values[name] = _convert(name, text, option(name), from_text=True)
+    try:
+        return Settings(**values)
+    except ValueError as error:
+        raise CannotStart(str(error)) from None
+
+
+def _from_file(file: Path) -> Iterator[tuple[str, Any]]:
+    try:
+        table = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise CannotStart(f"cannot read {file}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise CannotStart(f"{file} is not TOML in UTF-8: {error}") from None
+    for key, value in table.items():
+        name = key.replace("-", "_")
+        if name not in FIELDS:
+            raise CannotStart(f"{file} has the unknown key {key!r}{_hint(name, FIELDS)}")
+        if name != key and name in table:
+            raise CannotStart(f"{file} has both {key} and {name}")
+        yield name, _convert(name, value, f"{key} in {file}", from_text=False)
+
+
+def _from_environment(environment: Mapping[str, str]) -> Iterator[tuple[str, Any]]:
+    known = {PREFIX + name.upper(): name for name in FIELDS}
+    for variable, text in environment.items():
+        if not variable.startswith(PREFIX) or variable in _NOT_SETTINGS:
+            continue
+        if _INJECTED_NAME.fullmatch(variable) or _INJECTED_PORT.fullmatch(f"{variable}={text}"):
+            continue
+        if variable not in known:
+            raise CannotStart(f"unknown variable {variable}{_hint(variable, known)}")
+        yield known[variable], _convert(known[variable], text, variable, from_text=True)
+
+
+def _convert(name: str, value: Any, source: str, *, from_text: bool) -> Any:
+    field = FIELDS[name]
+    given = value
+    if isinstance(field.default, tuple) and not isinstance(value, list):
+        value = [part.strip() for part in value.split(",")] if from_text else [value]
+    try:
+        return msgspec.convert(value, field.type, strict=not from_text)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise CannotStart(f"{source} cannot be {given!r}: {error}") from None
+
+
+def _hint(word: str, known: Iterable[str]) -> str:
+    return "".join(f"; did you mean {near}?" for near in difflib.get_close_matches(word, known, 1))

@@ -1,0 +1,50 @@
+"""The HTTP listener."""
+
+import asyncio
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse
+from starlette.routing import Route
+
+
+def health_routes(problem: Callable[[], str | None]) -> list[Route]:
+    async def healthz(_: Request) -> PlainTextResponse:
+        text = problem()
+        return PlainTextResponse(f"{text}\n", 503) if text else PlainTextResponse("ready\n")
+
+    async def livez(_: Request) -> PlainTextResponse:
+        return PlainTextResponse("running\n")
+
+    return [Route("/healthz", healthz), Route("/livez", livez)]
+
+
+class HttpServer(uvicorn.Server):
+    def __init__(self, routes: list[Route], grace_seconds: int) -> None:
+        super().__init__(
+            uvicorn.Config(
+                Starlette(routes=routes),
+                lifespan="off",
+                ws="none",
+                log_config=None,
+                log_level="error",
+                access_log=False,
+                server_header=False,
+                timeout_graceful_shutdown=grace_seconds,
+            )
+        )
+
+    def start(self, listener: socket.socket) -> None:
+        self._serving = asyncio.create_task(self.serve([listener]))
+
+    async def stop(self) -> None:
+        self.should_exit = True
+        await self._serving
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # the node decides when to stop

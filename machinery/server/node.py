@@ -1,0 +1,135 @@
+"""Puts a node together, and takes it apart in the order that loses nothing."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from machinery.automaton.service import Service
+from machinery.automaton.tcp import ThriftServer
+from machinery.core.errors import CannotStart
+from machinery.core.steps import Clock, wall_clock
+from machinery.engine.automaton import Automaton
+from machinery.engine.engine import Engine
+from machinery.jobstream.server import StreamServer
+from machinery.kit.processor import KitProcessor
+from machinery.server.http import HttpServer, health_routes
+from machinery.server.settings import JOBS, Settings
+from machinery.store.sqlite import SqliteStore
+from machinery_jobs import Jobs
+
+log = logging.getLogger(__name__)
+
+_GRACE_SECONDS = 5
+
+
+class Node:
+    """A running node. `addresses` has the `host:port` of `grpc`, `thrift` and `http`."""
+
+    def __init__(self) -> None:
+        self.addresses: dict[str, str] = {}
+        self.automata: dict[str, Automaton] = {}
+        self.streams: StreamServer
+        self._stop = asyncio.get_running_loop().create_future()
+
+    def stop(self) -> None:
+        if not self._stop.done():
+            self._stop.set_result(None)
+
+    async def stopped(self) -> None:
+        """Returns after `stop`. Raises if a part of the node has crashed."""
+        await self._stop
+
+    def problem(self) -> str | None:
+        if self._stop.done():
+            return "stopping"
+        troubles = (automaton.engine.trouble for automaton in self.automata.values())
+        return next((str(trouble) for trouble in troubles if trouble), None)
+
+    async def settle(self) -> None:
+        """Returns once no step is under way."""
+        while not all(automaton.engine.idle for automaton in self.automata.values()):  # noqa: ASYNC110
+            await asyncio.sleep(0.001)
+
+    @asynccontextmanager
+    async def _background(self, work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+        task = asyncio.create_task(work)
+        task.add_done_callback(self._task_ended)
+        try:
+            yield
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
+
+    def _task_ended(self, task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and (error := task.exception()) and not self._stop.done():
+            self._stop.set_exception(error)
+
+    async def _drain(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_GRACE_SECONDS):
+                await self.settle()
+
+
+@asynccontextmanager
+async def run_node(settings: Settings, clock: Clock = wall_clock) -> AsyncIterator[Node]:
+    """Raises `CannotStart` before it has served anything."""
+    node = Node()
+    processors = {JOBS: KitProcessor(Jobs(settings))}
+    if settings.default_namespace not in processors:
+        known = ", ".join(processors)
+        raise CannotStart(f"default_namespace {settings.default_namespace!r} is none of: {known}")
+    async with AsyncExitStack() as stack:
+        listeners = {}
+        for name in ("grpc", "thrift", "http"):
+            listeners[name] = stack.enter_context(_listen(name, settings))
+            host, port = listeners[name].getsockname()[:2]
+            node.addresses[name] = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        store = SqliteStore(Path(settings.database))
+        stack.push_async_callback(store.close)
+
+        for name, processor in processors.items():
+            namespace = await store.namespace(name)
+            engine = Engine(store, namespace, processor, clock, settings.cache_bytes)
+            node.automata[name] = Automaton(engine)
+            await stack.enter_async_context(node._background(engine.run()))
+        stack.push_async_callback(node._drain)
+        for automaton in node.automata.values():
+            await stack.enter_async_context(node._background(automaton.timers.run()))
+
+        service = Service(
+            node.automata,
+            settings.default_namespace,
+            settings.max_message_bytes,
+            settings.max_batch_starts,
+        )
+        http = HttpServer(health_routes(node.problem), _GRACE_SECONDS)
+        http.start(listeners["http"])
+        stack.push_async_callback(http.stop)
+
+        thrift = ThriftServer(service)
+        await thrift.start(listeners["thrift"])
+        stack.push_async_callback(thrift.stop, _GRACE_SECONDS)
+
+        node.streams = StreamServer(node.automata[JOBS].engine, settings)
+        listeners["grpc"].close()  # gRPC binds for itself, but could not say why it failed to
+        await node.streams.start(node.addresses["grpc"])
+        stack.push_async_callback(node.streams.stop)
+        await stack.enter_async_context(node._background(node.streams.patrol()))
+
+        stack.callback(node.stop)
+        yield node
+
+
+def _listen(name: str, settings: Settings) -> socket.socket:
+    host = getattr(settings, f"{name}_host") or settings.host
+    port = getattr(settings, f"{name}_port")
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=1024)
+    except (OSError, UnicodeError, TypeError) as error:
+        reason = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+        raise CannotStart(f"cannot listen on {host}:{port} (--{name}-port): {reason}") from None

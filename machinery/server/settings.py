@@ -1,0 +1,42 @@
+"""Every setting of a node. Options, variables, file keys and their docs all come from here."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from machinery.jobstream.settings import StreamSettings
+from machinery_jobs.settings import Count
+
+JOBS = "jobs"
+
+Text = Annotated[str, Meta(min_length=1, pattern="^[^\0]*$")]
+Port = Annotated[int, Meta(ge=0, le=65535)]
+
+
+class Settings(StreamSettings, frozen=True, kw_only=True):
+    database: Annotated[Text, Meta(description="The SQLite file.")] = "machinery.db"
+    host: Annotated[Text, Meta(description="The address of all three listeners.")] = "127.0.0.1"
+    grpc_host: Annotated[str, Meta(description="Another address for workers.")] = ""
+    thrift_host: Annotated[str, Meta(description="Another address for Thrift.")] = ""
+    http_host: Annotated[str, Meta(description="Another address for HTTP.")] = ""
+    grpc_port: Annotated[Port, Meta(description="The port for workers; 0 picks one.")] = 9090
+    thrift_port: Annotated[Port, Meta(description="The port for Thrift clients.")] = 9091
+    http_port: Annotated[Port, Meta(description="The port for HTTP.")] = 8022
+    default_namespace: Annotated[
+        Text, Meta(description="The namespace of a request that names none.")
+    ] = JOBS
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"], Meta(description="The least that is logged.")
+    ] = "info"
+    cache_bytes: Annotated[
+        int, Meta(ge=0, description="Memory for recent machines, in each namespace.")
+    ] = 64 * 1024 * 1024
+    max_batch_starts: Annotated[Count, Meta(description="Machines in one startMany.")] = 50_000
+
+    def __post_init__(self) -> None:
+        # The answer to `get` holds a job's input, its output and a failure message.
+        if self.max_message_bytes < 3 * self.max_job_bytes:
+            raise ValueError(
+                f"max_message_bytes ({self.max_message_bytes}) must be at least three times"
+                f" max_job_bytes ({self.max_job_bytes})"
+            )

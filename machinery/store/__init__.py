@@ -1,0 +1,1 @@
+"""Where machines are kept: one interface, and a database behind it."""

@@ -1,0 +1,96 @@
+"""Opens the database file: ours, of a schema we know, and in use by no other server.
+
+A file that fails any of these is left exactly as it was.
+"""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from importlib.resources import files
+from pathlib import Path
+
+import apsw
+
+from machinery.core.errors import CannotStart
+
+APPLICATION_ID = int.from_bytes(b"MACH")
+MIGRATIONS = sorted((files(__package__) / "migrations").iterdir(), key=lambda file: file.name)
+
+_WRITER_PRAGMAS = """
+    PRAGMA journal_mode = WAL;
+    PRAGMA synchronous = FULL;
+    PRAGMA fullfsync = ON;  -- on macOS a plain fsync stops at the drive's cache
+    PRAGMA cache_size = -32768;
+    PRAGMA wal_autocheckpoint = 4096;
+    PRAGMA journal_size_limit = 67108864;
+    PRAGMA temp_store = MEMORY;
+"""
+
+
+@contextmanager
+def open_file(path: Path) -> Iterator[tuple[apsw.Connection, apsw.Connection]]:
+    """Yields a connection for writing and one for reading. Raises `CannotStart`."""
+    with ExitStack() as stack:
+        try:
+            real = path.resolve()
+            if not real.exists():
+                real.touch(mode=0o600)
+            reader = stack.enter_context(closing(_connect(real, apsw.SQLITE_OPEN_READONLY)))
+            _schema_version(reader, path)
+            stack.enter_context(_exclusive(real, path))
+            reader.close()
+            writer = stack.enter_context(closing(_connect(real, apsw.SQLITE_OPEN_READWRITE)))
+            writer.execute(_WRITER_PRAGMAS).fetchall()
+            _migrate(writer, _schema_version(writer, path))
+            reader = stack.enter_context(closing(_connect(real, apsw.SQLITE_OPEN_READONLY)))
+        except apsw.NotADBError:
+            raise CannotStart(f"{path} is not a Machinery database") from None
+        except (apsw.Error, OSError) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise CannotStart(f"cannot open the database {path}: {reason}") from None
+        yield writer, reader
+
+
+def _connect(path: Path, flags: int) -> apsw.Connection:
+    connection = apsw.Connection(str(path), flags=flags, statementcachesize=256)
+    connection.set_busy_timeout(5000)
+    return connection
+
+
+def _schema_version(connection: apsw.Connection, path: Path) -> int:
+    application, version, tables = connection.execute(
+        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)"
+        " FROM pragma_application_id, pragma_user_version"
+    ).get
+    if application != APPLICATION_ID and (application or version or tables):
+        raise CannotStart(f"{path} is not a Machinery database")
+    if version > len(MIGRATIONS):
+        raise CannotStart(
+            f"{path} has schema version {version}, but this Machinery knows only up to"
+            f" {len(MIGRATIONS)}; run a newer release"
+        )
+    return int(version)
+
+
+@contextmanager
+def _exclusive(real: Path, path: Path) -> Iterator[None]:
+    # The lock is on a file of its own: closing any descriptor of the database itself would drop
+    # the locks that SQLite holds on it.
+    descriptor = os.open(f"{real}.lock", os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise CannotStart(f"{path} is in use by another Machinery server") from None
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _migrate(connection: apsw.Connection, version: int) -> None:
+    for number, migration in enumerate(MIGRATIONS[version:], start=version + 1):
+        with connection:
+            connection.execute(migration.read_text(encoding="utf-8"))
+            connection.pragma("application_id", APPLICATION_ID)
+            connection.pragma("user_version", number)

@@ -1,0 +1,184 @@
+"""What a job can be asked, and what it answers. Fields are named as in JobStream."""
+
+from enum import IntEnum
+from typing import Annotated
+
+from msgspec import Meta, Raw, Struct
+
+from machinery.kit import Call
+from machinery_jobs.settings import MAX_DURATION_MS, Count, Duration
+from machinery_jobs.variables import EMPTY
+
+MAX_NAME_CHARS = 255
+
+Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_CHARS)]
+Int64 = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+Backoff = Annotated[float, Meta(ge=0)]
+
+
+class Code(IntEnum):
+    """JobStream's error codes."""
+
+    LOCK_NOT_HELD = 1
+    LOCK_HELD_BY_OTHER_CLIENT = 2
+    UNCONFIRMED = 3
+    INVALID_REQUEST = 4
+    JOB_NOT_FOUND = 5
+    TOO_LATE = 6
+
+
+class StartArgument(Struct, frozen=True, forbid_unknown_fields=True, gc=False):
+    """A field that is null takes its default."""
+
+    type: Name
+    variables: Raw = EMPTY
+    headers: dict[str, str] | None = None
+    retries: int | None = None
+    retry_backoff_ms: Backoff | Annotated[list[Backoff], Meta(min_length=1)] | None = None
+    max_lost_deliveries: Count | None = None
+    catch: list[str] | None = None
+    instance_key: Int64 | None = None
+    element_id: str | None = None
+    element_type: str | None = None
+
+
+class RepairArgument(Struct, frozen=True, forbid_unknown_fields=True):
+    retries: int | None = None
+    variables: Raw = Raw()
+    delay_ms: Duration | None = None
+    cancel: bool = False
+    complete: Raw = Raw()
+
+
+class Get(Call, frozen=True):
+    pass
+
+
+class Cancel(Call, frozen=True):
+    pass
+
+
+class Complete(Call, frozen=True, gc=False):
+    variables: Raw = EMPTY
+
+
+class Fail(Call, frozen=True):
+    message: str = ""
+    error_code: str = ""
+    variables: Raw = EMPTY
+    retries: int | None = None
+    retry_backoff_ms: int | None = None
+    delivery_token: int = 0
+    client_id: str | None = None
+
+
+class SetVariables(Call, frozen=True):
+    variables: Raw
+
+
+class UpdateRetries(Call, frozen=True):
+    retries: int
+
+
+class Deliver(Call, frozen=True):
+    client_id: Name
+    stream: Name
+    lock_duration_ms: int = 0
+    outlives_stream: bool = False
+
+
+class ExtendLock(Call, frozen=True):
+    client_id: Name
+    lock_duration_ms: int = 0
+    delivery_token: int = 0
+
+
+class Keep(Call, frozen=True):
+    client_id: Name
+    stream: Name
+    delivery_token: int
+    lock_duration_ms: int = 0
+
+
+class HandBack(Call, frozen=True):
+    delivery_token: int
+    delay_ms: Annotated[int, Meta(le=MAX_DURATION_MS)] = 0
+
+
+class Release(Call, frozen=True):
+    """The stream has ended, so a lock that it holds is a lost delivery."""
+
+    stream: Name
+
+
+AnyCall = (
+    Get
+    | Cancel
+    | Complete
+    | Fail
+    | SetVariables
+    | UpdateRetries
+    | Deliver
+    | ExtendLock
+    | Keep
+    | HandBack
+    | Release
+)
+
+
+class Problem(Struct, frozen=True, omit_defaults=True):
+    code: Code
+    message: str
+    # The job's state, if that is what the call came too late for.
+    state: str | None = None
+
+
+class Delivery(Struct, frozen=True, gc=False):
+    """The fields of JobStream's WaitingJob."""
+
+    key: int
+    instance_key: int
+    variables: Raw
+    type: str
+    element_id: str
+    created_at: int
+    element_type: str
+    lock_until: int
+    headers: dict[str, str] | None
+    retries: int
+    attempt: int
+    delivery_token: int
+
+
+class Answer(Struct, frozen=True, omit_defaults=True, gc=False):
+    """The answer to every call but `get`. Success with nothing to tell is `{}`."""
+
+    error: Problem | None = None
+    lock_until: int | None = None
+    delivery: Delivery | None = None
+
+
+DONE = Answer()
+
+
+def refusal(code: Code, message: str, state: str | None = None) -> Answer:
+    return Answer(Problem(code, message, state))
+
+
+class Status(Struct, frozen=True):
+    """The answer to `get`."""
+
+    key: int
+    type: str
+    state: str
+    retries: int
+    attempt: int
+    variables: Raw
+    output: Raw | None
+    headers: dict[str, str]
+    created_at: int
+    delivery_token: int
+    lock_until: int | None
+    run_at: int | None
+    message: str | None
+    error_code: str | None

@@ -1,0 +1,118 @@
+"""All that can happen to a job. These are stored for good, so a field is never renamed."""
+
+from msgspec import Raw
+
+from machinery.kit import Event
+from machinery_jobs.variables import EMPTY
+
+
+class JobEvent(Event, frozen=True, gc=False):
+    at: int
+
+
+class Created(JobEvent, frozen=True):
+    key: int
+    type: str
+    variables: Raw
+    retries: int
+    max_lost_deliveries: int
+    headers: dict[str, str] | None = None
+    retry_backoff_ms: list[int] | None = None
+    catch: list[str] | None = None
+    instance_key: int | None = None
+    element_id: str | None = None
+    element_type: str | None = None
+
+
+class Delivered(JobEvent, frozen=True):
+    delivery_token: int
+    client_id: str
+    stream: str
+    lock_until: int
+    outlives_stream: bool = False
+
+
+class LockExtended(JobEvent, frozen=True):
+    lock_until: int
+
+
+class LockKept(JobEvent, frozen=True):
+    """A worker of the extended stream still runs the latest delivery."""
+
+    client_id: str
+    stream: str
+    lock_until: int
+
+
+class DeliveryLost(JobEvent, frozen=True):
+    cause: str
+
+
+class HandedBack(JobEvent, frozen=True):
+    run_at: int | None = None
+
+
+class Failed(JobEvent, frozen=True):
+    message: str
+    retries: int
+    delivery_token: int = 0
+    run_at: int | None = None
+    lock_stands: bool = False
+
+
+class Due(JobEvent, frozen=True):
+    """A delay or a backoff is over."""
+
+
+class VariablesSet(JobEvent, frozen=True):
+    variables: Raw
+
+
+class RetriesUpdated(JobEvent, frozen=True):
+    retries: int
+
+
+class Completed(JobEvent, frozen=True):
+    variables: Raw
+
+
+class Caught(JobEvent, frozen=True):
+    error_code: str
+    message: str
+    variables: Raw
+    delivery_token: int = 0
+
+
+class Cancelled(JobEvent, frozen=True):
+    pass
+
+
+class Incident(JobEvent, frozen=True):
+    message: str
+    variables: Raw = EMPTY
+    error_code: str = ""
+    delivery_token: int = 0
+
+
+class Repaired(JobEvent, frozen=True):
+    retries: int
+    run_at: int | None = None
+
+
+AnyEvent = (
+    Created
+    | Delivered
+    | LockExtended
+    | LockKept
+    | DeliveryLost
+    | HandedBack
+    | Failed
+    | Due
+    | VariablesSet
+    | RetriesUpdated
+    | Completed
+    | Caught
+    | Cancelled
+    | Incident
+    | Repaired
+)

@@ -1,0 +1,114 @@
+"""Decisions about deliveries: how a lock begins, moves, and ends without a report.
+
+A job has at most one lock, and each delivery's token is one higher than the last.
+"""
+
+from collections.abc import Sequence
+
+from machinery.kit import Refused
+from machinery_jobs import calls, events
+from machinery_jobs.calls import DONE, Answer, Code, refusal
+from machinery_jobs.settings import MAX_DURATION_MS, JobSettings
+from machinery_jobs.state import ACTIVE, READY, Job
+
+Decision = tuple[Sequence[events.AnyEvent], object]
+
+
+def too_late(job: Job) -> Decision:
+    state = "an incident" if job.state == "incident" else job.state
+    return (), refusal(Code.TOO_LATE, f"job {job.created.key} is {state}", job.state)
+
+
+def deliver(job: Job, call: calls.Deliver, now: int, settings: JobSettings) -> Decision:
+    if job.state != READY:
+        return too_late(job)
+    created, token = job.created, job.token + 1
+    until = now + settings.lock_duration_ms(call.lock_duration_ms)
+    delivery = calls.Delivery(
+        created.key,
+        created.key if created.instance_key is None else created.instance_key,
+        job.variables,
+        created.type,
+        created.type if created.element_id is None else created.element_id,
+        created.at,
+        "SERVICE_TASK" if created.element_type is None else created.element_type,
+        until,
+        created.headers,
+        job.retries,
+        job.attempt,
+        token,
+    )
+    event = events.Delivered(now, token, call.client_id, call.stream, until, call.outlives_stream)
+    return (event,), Answer(None, None, delivery)
+
+
+def extend_lock(job: Job, call: calls.ExtendLock, now: int, settings: JobSettings) -> Decision:
+    if job.lock is None or job.lock.until <= now:
+        return (), refusal(Code.LOCK_NOT_HELD, f"job {job.created.key} has no live lock")
+    if job.lock.client_id != call.client_id:
+        return (), refusal(Code.LOCK_HELD_BY_OTHER_CLIENT, "another client holds the lock")
+    if call.delivery_token not in (0, job.token):
+        return _not_held(call.delivery_token)
+    until = _deadline(job, call.lock_duration_ms, now, settings)
+    return (events.LockExtended(now, until),), Answer(lock_until=until)
+
+
+def keep(job: Job, call: calls.Keep, now: int, settings: JobSettings) -> Decision:
+    if job.state not in ACTIVE:
+        return too_late(job)
+    if not _is_unreported(job, call.delivery_token):
+        return _not_held(call.delivery_token)
+    until = _deadline(job, call.lock_duration_ms, now, settings)
+    if job.lock:
+        until = max(until, job.lock.until)
+    return (events.LockKept(now, call.client_id, call.stream, until),), Answer(lock_until=until)
+
+
+def hand_back(job: Job, call: calls.HandBack, now: int, settings: JobSettings) -> Decision:
+    if not 0 <= call.delay_ms <= MAX_DURATION_MS:
+        raise Refused(f"delay_ms must be from 0 to {MAX_DURATION_MS}, but is {call.delay_ms}")
+    if not _is_unreported(job, call.delivery_token):
+        return (), DONE
+    return (events.HandedBack(now, now + call.delay_ms if call.delay_ms else None),), DONE
+
+
+def release(job: Job, call: calls.Release, now: int, settings: JobSettings) -> Decision:
+    if job.lock is None or job.lock.stream != call.stream:
+        return (), DONE
+    return _lose(job, "stream_ended", now), DONE
+
+
+def lapse(
+    job: Job, available_since: int, now: int, settings: JobSettings
+) -> Sequence[events.AnyEvent]:
+    assert job.lock
+    spared_until = min(available_since, now) + settings.restart_grace_ms
+    if job.lock.outlives_stream and now < spared_until:
+        return (events.LockExtended(now, spared_until),)
+    return _lose(job, "lock_lapsed", now)
+
+
+def _lose(job: Job, cause: str, now: int) -> Sequence[events.AnyEvent]:
+    lost = events.DeliveryLost(now, cause)
+    limit = job.created.max_lost_deliveries
+    if job.lost + 1 < limit:
+        return (lost,)
+    how = "its lock lapsed" if cause == "lock_lapsed" else "its worker's stream ended"
+    message = (
+        f"lost deliveries in a row reached max_lost_deliveries ({limit}): the last time, {how}"
+        " with no report. The handler may be killing its process or never returning."
+    )
+    return lost, events.Incident(now, message)
+
+
+def _is_unreported(job: Job, token: int) -> bool:
+    """Whether this is the latest delivery, and is still locked or was lost."""
+    return token == job.token and job.state in ACTIVE and (job.lock is not None or job.lost > 0)
+
+
+def _deadline(job: Job, duration_ms: int, now: int, settings: JobSettings) -> int:
+    return now + settings.lock_duration_ms(duration_ms if duration_ms > 0 else job.lock_duration_ms)
+
+
+def _not_held(token: int) -> Decision:
+    return (), refusal(Code.LOCK_NOT_HELD, f"delivery {token} does not hold the lock")

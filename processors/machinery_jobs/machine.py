@@ -1,0 +1,93 @@
+"""The job machine: which decision takes each call, and what follows from a job's state."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from machinery.kit import Label, Machine, Timeout
+from machinery_jobs import calls, events, inputs, locks, reports, state
+from machinery_jobs.calls import Code, refusal
+from machinery_jobs.locks import Decision
+from machinery_jobs.settings import JobSettings
+from machinery_jobs.state import ENDED, INCIDENT, Job
+
+# Jobs that may be killing their workers rank from here on, so that they can be queued apart.
+SUSPECT_RANK = 2**40
+
+
+def _get(job: Job, call: calls.Get, now: int, settings: JobSettings) -> Decision:
+    created = job.created
+    return (), calls.Status(
+        key=created.key,
+        type=created.type,
+        state=job.state,
+        retries=job.retries,
+        attempt=job.attempt,
+        variables=job.variables,
+        output=job.output or None,
+        headers=created.headers or {},
+        created_at=created.at,
+        delivery_token=job.token,
+        lock_until=job.lock.until if job.lock else None,
+        run_at=job.run_at,
+        message=job.message,
+        error_code=job.error_code,
+    )
+
+
+_DECISIONS: dict[type, Callable[[Job, Any, int, JobSettings], Decision]] = {
+    calls.Get: _get,
+    calls.Cancel: reports.cancel,
+    calls.Complete: reports.complete,
+    calls.Fail: reports.fail,
+    calls.SetVariables: inputs.set_variables,
+    calls.UpdateRetries: inputs.update_retries,
+    calls.Deliver: locks.deliver,
+    calls.ExtendLock: locks.extend_lock,
+    calls.Keep: locks.keep,
+    calls.HandBack: locks.hand_back,
+    calls.Release: locks.release,
+}
+
+
+class Jobs(Machine[Job]):
+    def __init__(self, settings: JobSettings | None = None) -> None:
+        self._settings = settings or JobSettings()
+
+    apply = staticmethod(state.apply)  # type: ignore[assignment]
+
+    def start(
+        self, machine_id: int, arg: calls.StartArgument, now: int
+    ) -> Sequence[events.AnyEvent]:
+        return (inputs.create(machine_id, arg, now, self._settings),)
+
+    def call(self, job: Job, call: calls.AnyCall, now: int) -> Decision:
+        return _DECISIONS[type(call)](job, call, now, self._settings)
+
+    def timeout(self, job: Job, signal: Timeout, now: int) -> Sequence[events.AnyEvent]:
+        if job.lock:
+            return locks.lapse(job, signal.available_since, now, self._settings)
+        return (events.Due(now),) if job.run_at else ()
+
+    def repair(self, job: Job, arg: calls.RepairArgument, now: int) -> Sequence[events.AnyEvent]:
+        return inputs.repair(job, arg, now, self._settings)
+
+    def refuse(self, reason: str) -> calls.Answer:
+        return refusal(Code.INVALID_REQUEST, reason)
+
+    def timer(self, job: Job) -> int | None:
+        return job.lock.until if job.lock else job.run_at
+
+    def tag(self, job: Job, event: events.AnyEvent) -> str | None:
+        return f"job:{job.created.key}" if event is job.created else None
+
+    def label(self, job: Job) -> Label:
+        rank = SUSPECT_RANK if job.lost >= self._settings.suspect_after_lost_deliveries else 0
+        holder = job.lock.stream if job.lock else None
+        return Label(job.created.type, job.state, rank, holder, job.state in ENDED)
+
+    def failure(self, job: Job) -> str | None:
+        if job.state != INCIDENT:
+            return None
+        if job.error_code:
+            return f"nothing catches the error code {job.error_code}: {job.message}".rstrip(": ")
+        return job.message or "the last attempt failed"

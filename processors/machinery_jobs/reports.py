@@ -1,0 +1,85 @@
+"""Decisions about a job's outcome: complete, fail and cancel.
+
+A job has one outcome, and a failure that names its delivery is recorded at most once.
+"""
+
+import zlib
+
+from msgspec import Raw
+
+from machinery.kit import Refused
+from machinery_jobs import calls, events, variables
+from machinery_jobs.calls import DONE, Code, refusal
+from machinery_jobs.locks import Decision, too_late
+from machinery_jobs.settings import JobSettings
+from machinery_jobs.state import ACTIVE, CANCELLED, COMPLETED, Job
+
+
+def complete(job: Job, call: calls.Complete, now: int, settings: JobSettings) -> Decision:
+    output = variables.checked(call.variables, settings)
+    if job.state in ACTIVE:
+        return (events.Completed(now, output),), DONE
+    return ((), DONE) if job.state == COMPLETED else too_late(job)
+
+
+def cancel(job: Job, call: calls.Cancel, now: int, settings: JobSettings) -> Decision:
+    if job.state in ACTIVE:
+        return (events.Cancelled(now),), DONE
+    return ((), DONE) if job.state == CANCELLED else too_late(job)
+
+
+def check(report: calls.Complete | calls.Fail, settings: JobSettings) -> Raw:
+    """Refuses a report that is wrong whatever its job, and returns its variables."""
+    if isinstance(report, calls.Fail):
+        for name in ("delivery_token", "retries", "retry_backoff_ms"):
+            if (value := getattr(report, name) or 0) < 0:
+                raise Refused(f"{name} must not be negative, but is {value}")
+    return variables.checked(report.variables, settings)
+
+
+def fail(job: Job, call: calls.Fail, now: int, settings: JobSettings) -> Decision:
+    output = check(call, settings)
+    token = call.delivery_token
+    if token > job.token:
+        raise Refused(f"delivery_token {token} was never handed out")
+    if token and (token == job.thrown_token or token in job.failed_tokens):
+        return (), DONE
+    if 0 < token < job.token:
+        return (), refusal(Code.TOO_LATE, f"the job was delivered again after delivery {token}")
+    if job.state not in ACTIVE:
+        return too_late(job)
+
+    message = _cut(call.message, settings.max_failure_message_chars)
+    if call.error_code:
+        code = _cut(call.error_code, settings.max_failure_message_chars)
+        if {call.error_code, "*"}.intersection(job.created.catch or ()):
+            return (events.Caught(now, code, message, output, token),), DONE
+        return (events.Incident(now, message, output, code, token),), DONE
+
+    retries = job.retries - 1 if call.retries is None else min(call.retries, settings.max_retries)
+    if not retries:
+        return (events.Failed(now, message, 0, token), events.Incident(now, message, output)), DONE
+    backoff = _backoff(job, settings) if call.retry_backoff_ms is None else call.retry_backoff_ms
+    backoff = min(backoff, settings.max_retry_backoff_ms)
+    lock_stands = not token and job.lock is not None and job.lock.client_id != call.client_id
+    run_at = now + backoff if backoff else None
+    return (events.Failed(now, message, retries, token, run_at, lock_stands),), DONE
+
+
+def _backoff(job: Job, settings: JobSettings) -> int:
+    own = job.created.retry_backoff_ms
+    waits = own or settings.default_retry_backoff_ms
+    wait = waits[min(job.attempt, len(waits)) - 1]
+    if own:
+        return wait
+    # A hash spreads jobs that failed together as well as a random number, and keeps this pure.
+    share = zlib.crc32(f"{job.created.key}/{job.attempt}".encode()) / 2**32
+    return wait + int(wait * settings.retry_jitter * share)
+
+
+def _cut(text: str, limit: int) -> str:
+    """Keeps both ends, since a traceback has its cause at the bottom."""
+    if len(text) <= limit:
+        return text
+    tail = (limit - 1) // 2
+    return f"{text[: limit - 1 - tail]}…{text[len(text) - tail :]}"

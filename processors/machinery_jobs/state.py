@@ -1,0 +1,115 @@
+"""A job's state, and how each event changes it. The fold decides nothing and cannot refuse."""
+
+from msgspec import Raw, Struct
+from msgspec.structs import replace
+
+from machinery_jobs import events, variables
+
+SCHEDULED, READY, LOCKED = "scheduled", "ready", "locked"
+COMPLETED, CAUGHT, CANCELLED, INCIDENT = "completed", "caught", "cancelled", "incident"
+ACTIVE = frozenset({SCHEDULED, READY, LOCKED})
+ENDED = frozenset({COMPLETED, CAUGHT, CANCELLED})
+
+
+class Lock(Struct, frozen=True, gc=False):
+    client_id: str
+    stream: str
+    until: int
+    outlives_stream: bool
+
+
+class Job(Struct, gc=False):
+    created: events.Created
+    variables: Raw
+    retries: int
+    state: str = READY
+    attempt: int = 1
+    lock: Lock | None = None
+    # The end of a delay or backoff. It can be set under a lock, by another client's failure.
+    run_at: int | None = None
+    # The latest delivery.
+    token: int = 0
+    lock_duration_ms: int = 0
+    # Deliveries lost in a row.
+    lost: int = 0
+    # Deliveries whose failure is recorded. One that threw an uncaught error code is remembered
+    # only until a later delivery's failure is recorded.
+    failed_tokens: tuple[int, ...] = ()
+    thrown_token: int = 0
+    output: Raw = Raw()
+    message: str | None = None
+    error_code: str | None = None
+
+
+def apply(job: Job | None, event: events.AnyEvent) -> Job:
+    if job is None:
+        assert isinstance(event, events.Created)
+        return Job(event, event.variables, event.retries)
+    match event:
+        case events.Delivered():
+            job.state, job.token = LOCKED, event.delivery_token
+            job.lock = Lock(event.client_id, event.stream, event.lock_until, event.outlives_stream)
+            job.lock_duration_ms = event.lock_until - event.at
+        case events.Completed():
+            _stop(job, COMPLETED, event.variables)
+        case events.LockExtended():
+            assert job.lock
+            job.lock = replace(job.lock, until=event.lock_until)
+        case events.LockKept():
+            if job.lock is None:
+                job.lost -= 1  # it was not lost after all
+            job.state, job.lock = (
+                LOCKED,
+                Lock(event.client_id, event.stream, event.lock_until, True),
+            )
+        case events.DeliveryLost():
+            job.lost += 1
+            _wait(job, job.run_at, event.at)
+        case events.HandedBack():
+            job.lost = 0
+            _wait(job, max(event.run_at or 0, job.run_at or 0), event.at)
+        case events.Failed():
+            job.retries, job.message, job.run_at = event.retries, event.message, event.run_at
+            if event.retries:
+                job.attempt += 1
+            _record_failure(job, event.delivery_token)
+            if not event.lock_stands:
+                job.lost = 0
+                _wait(job, event.run_at, event.at)
+        case events.Due():
+            _wait(job, None, event.at)
+        case events.VariablesSet():
+            job.variables = variables.merged(job.variables, event.variables)
+        case events.RetriesUpdated():
+            job.retries = event.retries
+        case events.Caught():
+            _stop(job, CAUGHT, event.variables, event.message, event.error_code)
+            _record_failure(job, event.delivery_token)
+        case events.Cancelled():
+            _stop(job, CANCELLED, Raw())
+        case events.Incident():
+            _stop(job, INCIDENT, event.variables, event.message, event.error_code or None)
+            job.thrown_token = event.delivery_token or job.thrown_token
+        case events.Repaired():
+            job.retries, job.attempt, job.lost = event.retries, 1, 0
+            job.output, job.message, job.error_code = Raw(), None, None
+            _wait(job, event.run_at, event.at)
+    return job
+
+
+def _wait(job: Job, run_at: int | None, now: int) -> None:
+    job.lock = None
+    job.state, job.run_at = (SCHEDULED, run_at) if run_at and run_at > now else (READY, None)
+
+
+def _stop(
+    job: Job, state: str, output: Raw, message: str | None = None, error_code: str | None = None
+) -> None:
+    job.state, job.output, job.message, job.error_code = state, output, message, error_code
+    job.lock = job.run_at = None
+
+
+def _record_failure(job: Job, token: int) -> None:
+    if token:
+        job.failed_tokens += (token,)
+        job.thrown_token = 0
