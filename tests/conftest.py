@@ -6,6 +6,8 @@ from hypothesis import HealthCheck, settings
 from tests.support.server import Server
 from tests.support.thrift import Jobs
 
+pytest_plugins = ["tests.support.needs"]
+
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -1,0 +1,71 @@
+"""Leaves out the tests that need more than Python, and says so in the summary.
+
+Mark such a test with `@pytest.mark.needs("go")`, and describe each need in `NEEDS`. Under
+`--everything`, which CI passes, nothing is left out and a need that is not met stops the run.
+"""
+
+import os
+import shutil
+import sys
+from collections import Counter
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+_LEFT_OUT = pytest.StashKey[Counter]()
+
+
+def reference_interfaces():
+    """The folder of the files that existing clients and workers were generated from."""
+    folder = os.environ.get("REFERENCE_INTERFACES")
+    return Path(folder).resolve() if folder and Path(folder).is_dir() else None
+
+
+def _has_apache_thrift():
+    # Without Apache's package, the name finds this project's thrift/ folder, which has no origin.
+    spec = find_spec("thrift")
+    return spec and spec.origin and shutil.which("thrift")
+
+
+# Each need: whether it is met, and what would meet it.
+NEEDS = {
+    "everything": (lambda: False, "--everything (they install from the package index)"),
+    "go": (lambda: shutil.which("go"), "the Go toolchain"),
+    "interfaces": (reference_interfaces, "REFERENCE_INTERFACES (the original interface files)"),
+    "linux": (lambda: sys.platform == "linux", "Linux"),
+    "thrift": (_has_apache_thrift, "Apache Thrift's compiler and Python package"),
+}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--everything", action="store_true", help="fail rather than leave a test out")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", f"needs(*names): any of {', '.join(NEEDS)}")
+    config.stash[_LEFT_OUT] = Counter()
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    everything = config.getoption("everything")
+    met = {name for name, (probe, _) in NEEDS.items() if probe()}
+    if everything:
+        met.add("everything")
+    kept, left_out = [], []
+    for item in items:
+        unmet = {name for mark in item.iter_markers("needs") for name in mark.args} - met
+        (left_out if unmet else kept).append(item)
+        config.stash[_LEFT_OUT].update(NEEDS[name][1] for name in unmet)
+    if everything and left_out:
+        raise pytest.UsageError(f"--everything needs {'; '.join(config.stash[_LEFT_OUT])}")
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = kept
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if left_out := config.stash[_LEFT_OUT]:
+        terminalreporter.section("left out")
+        for need, count in sorted(left_out.items()):
+            terminalreporter.line(f"{count} that need {need}")
