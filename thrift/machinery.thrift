@@ -40,6 +40,40 @@ struct Description {
     6: optional string failure
 }
 
+struct FollowedEvent {
+    /** Follow on from here to get the events behind this one. */
+    1: required i64 position
+    2: required base.ID machine_id
+    3: required base.EventID id
+    4: required state_processing.EventBody body
+}
+
+struct FollowResult {
+    1: required list<FollowedEvent> events
+    /** Where the next request goes on. It can advance even if there are no events. */
+    2: required i64 position
+}
+
+/** The snapshot's version is not the processor's own. */
+exception StaleSnapshot {}
+
+/**
+ * A processor that returns snapshots must offer these too. Their `history` holds only the events
+ * since the snapshot. After StaleSnapshot or an unknown method, the snapshot is dropped and the
+ * step is sent again with the whole history.
+ */
+service SnapshotProcessor extends state_processing.Processor {
+    state_processing.SignalResult resumeSignal (
+        1: state_processing.SignalArgs a,
+        2: state_processing.Snapshot snapshot
+    ) throws (1: StaleSnapshot ex1)
+
+    state_processing.CallResult resumeCall (
+        1: state_processing.CallArgs a,
+        2: state_processing.Snapshot snapshot
+    ) throws (1: StaleSnapshot ex1)
+}
+
 service Machinery extends state_processing.Automaton {
     /** Starts one machine for each argument: all of them, or none. */
     StartManyResult startMany (1: required list<binary> arguments)
@@ -47,6 +81,12 @@ service Machinery extends state_processing.Automaton {
     /** Describes any machine, failed or not, without asking its processor. */
     Description describe (1: state_processing.Reference ref)
         throws (1: state_processing.MachineNotFound ex1)
+
+    /**
+     * Reads the events of all machines in the order of their commits, behind the position `after`:
+     * 0 for the beginning, absent for now. If there are none, waits up to `wait_ms` for one.
+     */
+    FollowResult follow (1: i64 after, 2: i32 limit = 1000, 3: i32 wait_ms = 0)
 
     /**
      * Like `call`, but a failed machine answers too, provided that the call adds no event.

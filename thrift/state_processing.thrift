@@ -96,11 +96,18 @@ union Signal {
     3: RepairSignal repair
 }
 
+/** A processor's own digest of a history. See SnapshotProcessor in machinery.thrift. */
+struct Snapshot {
+    1: required string version
+    2: required binary body
+}
+
 struct CallArgs {
     1: required Call call
     2: required History history
     /** The time of the step in Unix milliseconds. */
     100: optional i64 now_ms
+    101: optional bool snapshot_wanted
 }
 
 struct CallResult {
@@ -109,6 +116,8 @@ struct CallResult {
     3: required CallResponse response
     /** The call is wrong for this reason: store nothing and tell the caller. */
     100: optional string refusal
+    /** Includes this step's events. Kept only if it was wanted and the step has events. */
+    101: optional Snapshot snapshot
 }
 
 struct SignalArgs {
@@ -116,6 +125,7 @@ struct SignalArgs {
     2: required History history
     /** The time of the step in Unix milliseconds. */
     100: optional i64 now_ms
+    101: optional bool snapshot_wanted
 }
 
 struct SignalResult {
@@ -123,6 +133,8 @@ struct SignalResult {
     2: required ComplexAction action
     /** The argument of init or repair is wrong for this reason: store nothing and tell the caller. */
     100: optional string refusal
+    /** Includes this step's events. Kept only if it was wanted and the step has events. */
+    101: optional Snapshot snapshot
 }
 
 /** Turns a history and a signal or call into new events and an action. */

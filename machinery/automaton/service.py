@@ -1,57 +1,20 @@
 """Turns one Thrift request into an operation of a namespace, and its result into a reply."""
 
-import logging
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from thriftpy2.thrift import TMessageType
-
-from machinery.core.errors import Broken, MachineNotFound, MachineryError, Refused
+from machinery.automaton.invocation import Invocation, Methods
+from machinery.core.errors import MachineNotFound, Refused
 from machinery.engine.automaton import Automaton
-from machinery.wire import codec
 from machinery.wire.framing import Header
 from machinery.wire.idl import extended, standard
-from machinery.wire.replies import UnknownMethod, error_reply
-
-log = logging.getLogger(__name__)
+from machinery.wire.steps import label_to_wire
 
 MAX_WAIT_MS = 60_000
 _REPLY_OVERHEAD_BYTES = 64
 
 
-class Invocation:
-    """A decoded request. A malformed one is an invocation too, whose reply names the fault."""
-
-    __slots__ = ("args", "automaton", "error", "header", "method", "result_type", "waits")
-
-    def __init__(self, header: Header) -> None:
-        self.header = header
-        self.result_type: Any = None
-        self.error: MachineryError | None = None
-        # Whether it asks to be held back, and so takes no share of the server's work meanwhile.
-        self.waits = False
-        self.automaton: Automaton
-        self.method: Callable[[Automaton, Any], Awaitable[Any]]
-        self.args: Any
-
-    async def reply(self, *, framed: bool) -> bytes:
-        name, _, sequence = self.header
-        try:
-            if self.error:
-                raise self.error
-            value = await self.method(self.automaton, self.args)
-            kind = TMessageType.REPLY
-            body = self.result_type() if value is None else self.result_type(success=value)
-        except MachineryError as error:
-            self.error = error
-            kind, body = error_reply(error, self.result_type)
-        except Exception:
-            log.exception("the method %r broke", name)
-            kind, body = error_reply(Broken("the server has a fault; see its log"))
-        return codec.encode(Header(name.rpartition(":")[2], kind, sequence), body, framed=framed)
-
-
-class Service:
+class AutomatonService:
     def __init__(
         self,
         automata: Mapping[str, Automaton],
@@ -63,41 +26,26 @@ class Service:
         self._automata = automata
         self._default_namespace = default_namespace
         self._max_starts = max_starts
-        methods = {
-            "start": self._start,
-            "destroy": self._destroy,
-            "repair": self._repair,
-            "call": self._call,
-            "getHistory": self._get_history,
-            "startMany": self._start_many,
-            "describe": self._describe,
-            "consult": self._consult,
-        }
-        structs = extended.Machinery
-        self._methods = {
-            name: (method, getattr(structs, f"{name}_args"), getattr(structs, f"{name}_result"))
-            for name, method in methods.items()
-        }
+        self._methods = Methods(
+            extended.Machinery,
+            start=self._start,
+            destroy=self._destroy,
+            repair=self._repair,
+            call=self._call,
+            getHistory=self._get_history,
+            startMany=self._start_many,
+            describe=self._describe,
+            consult=self._consult,
+            follow=self._follow,
+        )
 
     def decode(self, header: Header, body: bytes, namespace: str | None = None) -> Invocation:
-        invocation = Invocation(header)
-        prefix, _, name = header.name.rpartition(":")
-        namespace = prefix or namespace or self._default_namespace
-        try:
-            if header.kind != TMessageType.CALL:
-                raise Refused(f"expected a call, but got a message of type {header.kind}")
-            if namespace not in self._automata:
-                known = ", ".join(self._automata)
-                raise Refused(f"unknown namespace {namespace!r}; this server has {known}")
-            if name not in self._methods:
-                raise UnknownMethod(f"unknown method {name!r} of Machinery's Thrift service")
-            invocation.automaton = self._automata[namespace]
-            invocation.method, args_type, invocation.result_type = self._methods[name]
-            invocation.args = codec.decode(body, args_type)
-            invocation.waits = name == "consult" and invocation.args.wait_ms > 0
-        except Refused as error:
-            invocation.error = error
-        return invocation
+        namespace = header.name.rpartition(":")[0] or namespace or self._default_namespace
+        if namespace not in self._automata:
+            known = ", ".join(self._automata)
+            error = Refused(f"unknown namespace {namespace!r}; this server has {known}")
+            return Invocation(header, error=error)
+        return self._methods.decode(header, body, self._automata[namespace])
 
     async def _start(self, automaton: Automaton, args: Any) -> Any:
         (machine_id,) = await automaton.start([args.a.arg])
@@ -123,7 +71,7 @@ class Service:
     async def _consult(self, automaton: Automaton, args: Any) -> Any:
         machine_id = await _machine_id(automaton, args.ref)
         if args.wait_ms > 0:
-            await automaton.wait(machine_id, min(args.wait_ms, MAX_WAIT_MS) / 1000)
+            await automaton.wait(machine_id, _seconds(args.wait_ms))
         return await automaton.call(machine_id, args.c, even_if_failed=True)
 
     async def _get_history(self, automaton: Automaton, args: Any) -> Any:
@@ -132,17 +80,27 @@ class Service:
         bodies = await automaton.history(await _machine_id(automaton, args.ref), after, limit, room)
         return [standard.Event(*event) for event in enumerate(bodies, start=(after or 0) + 1)]
 
+    async def _follow(self, automaton: Automaton, args: Any) -> Any:
+        events, position = await automaton.follow(args.after, args.limit, _seconds(args.wait_ms))
+        return extended.FollowResult(
+            [extended.FollowedEvent(at, str(machine), *event) for at, machine, *event in events],
+            position,
+        )
+
     async def _describe(self, automaton: Automaton, args: Any) -> Any:
         record = await automaton.describe(await _machine_id(automaton, args.ref))
-        label = record.label
         return extended.Description(
             id=str(record.id),
             last_event=record.last_event,
-            label=standard.Label(label.group, label.state, label.rank, label.holder, label.ended),
+            label=label_to_wire(record.label),
             changed_at_ms=record.changed_at,
             timer_ms=record.timer,
             failure=record.failure,
         )
+
+
+def _seconds(wait_ms: int) -> float:
+    return min(wait_ms, MAX_WAIT_MS) / 1000
 
 
 async def _machine_id(automaton: Automaton, reference: Any) -> int:

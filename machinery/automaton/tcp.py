@@ -12,10 +12,9 @@ from collections import deque
 from collections.abc import Callable
 from typing import Protocol, cast
 
+from machinery.automaton.invocation import Invocation
 from machinery.core.errors import Refused
-from machinery.wire import codec
 from machinery.wire.framing import Garbled, Header, MessageReader, TooLarge
-from machinery.wire.replies import error_reply
 
 log = logging.getLogger(__name__)
 
@@ -24,12 +23,6 @@ _MAX_WAITING = 50_000
 _FLUSH_BYTES = 65_536
 # How long an oversized message may go on arriving, so that its sender gets to read the refusal.
 _LINGER_SECONDS = 5
-
-
-class Invocation(Protocol):
-    waits: bool
-
-    async def reply(self, *, framed: bool) -> bytes: ...
 
 
 class Service(Protocol):
@@ -130,7 +123,7 @@ class _Connection(asyncio.Protocol):
         room = self._has_room()
         try:
             for header, body in self._reader if room else ():
-                self._begin(header, body)
+                self._begin(self._service.decode(header, body), len(body))
                 if not (room := self._has_room()):
                     break
         except Garbled as error:
@@ -140,12 +133,12 @@ class _Connection(asyncio.Protocol):
             (self._transport.resume_reading if room else self._transport.pause_reading)()
         self._paused = not room
 
-    def _begin(self, header: Header, body: bytes) -> None:
-        invocation = self._service.decode(header, body)
+    def _begin(self, invocation: Invocation, size: int) -> None:
+        sequence = invocation.header.sequence
         turn: list[bytes] = []
-        self._turns.setdefault(header.sequence, deque()).append(turn)
-        self._running_bytes += len(body)
-        task = self._loop.create_task(self._answer(invocation, header.sequence, turn, len(body)))
+        self._turns.setdefault(sequence, deque()).append(turn)
+        self._running_bytes += size
+        task = self._loop.create_task(self._answer(invocation, sequence, turn, size))
         (self._waiting if invocation.waits else self._running).add(task)
 
     async def _answer(
@@ -188,9 +181,7 @@ class _Connection(asyncio.Protocol):
         log.warning("closing the Thrift connection from %s: %s", peer and peer[0], error)
         self._discarding = True
         if isinstance(error, TooLarge):
-            kind, body = error_reply(Refused(str(error)))
-            header = Header(error.header.name.rpartition(":")[2], kind, error.header.sequence)
-            self._send(codec.encode(header, body, framed=bool(self._reader.framed)))
+            self._begin(Invocation(error.header, error=Refused(str(error))), 0)
             self._loop.call_later(_LINGER_SECONDS, self._transport.close)
         else:
             self._input_ended = True

@@ -9,6 +9,7 @@ from machinery.core.errors import MachineryError
 
 _COMMANDS = {
     "serve": "machinery.cli.serve:serve",
+    "processor": "machinery.cli.processor:processor",
     "worker": "machinery.cli.worker:worker",
 }
 

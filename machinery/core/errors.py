@@ -20,6 +20,13 @@ class OutcomeUnknown(MachineryError):
 class Broken(MachineryError):
     """A processor, or the server itself, has a fault."""
 
+    @classmethod
+    def by(cls, error: BaseException) -> "Broken":
+        """Describes what a processor raised, in text that is fit to store."""
+        known = isinstance(error, Broken)
+        reason = str(error) if known else f"the processor raised {type(error).__name__}: {error}"
+        return cls(reason[:4096].encode(errors="replace").decode().replace("\0", "?"))
+
 
 class MachineNotFound(MachineryError):
     """No machine has this id or tag."""

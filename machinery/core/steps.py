@@ -59,10 +59,23 @@ class Label(Struct, frozen=True, gc=False):
 WORKING = Label("", "working")
 
 
+class Snapshot(Struct, frozen=True, gc=False):
+    """A processor's own digest of a machine's events up to `event`."""
+
+    event: int
+    version: str
+    body: bytes
+
+
+class StaleSnapshot(Exception):
+    """The processor cannot use this snapshot. It is dropped, and the step is taken again."""
+
+
 class History(Struct, frozen=True, gc=False):
-    """A machine's past, as the store has it."""
+    """A machine's past: the events since its snapshot, or all of them if it has none."""
 
     bodies: list[bytes]
+    snapshot: Snapshot | None = None
 
 
 class Outcome(Struct, gc=False):
@@ -75,6 +88,8 @@ class Outcome(Struct, gc=False):
     tag: str | None = None
     label: Label = WORKING
     failure: str | None = None
+    # The version and the body of a snapshot that includes this step's events.
+    snapshot: tuple[str, bytes] | None = None
 
 
 class Processor(Protocol):
@@ -92,4 +107,6 @@ class Processor(Protocol):
     def inline(self) -> bool:
         """Whether `step` returns its outcome at once. If not, it returns an awaitable."""
 
-    def step(self, memory: Any, stimulus: Stimulus, now: int) -> Outcome | Awaitable[Outcome]: ...
+    def step(
+        self, memory: Any, stimulus: Stimulus, now: int, snapshot_wanted: bool = False
+    ) -> Outcome | Awaitable[Outcome]: ...

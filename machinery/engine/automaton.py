@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
+from contextvars import copy_context
 from typing import Any, cast
 
 from machinery.core.errors import EventNotFound, MachineNotFound, Refused
@@ -10,11 +11,12 @@ from machinery.core.steps import Call, Repair, Timeout
 from machinery.engine.engine import Engine, Watcher
 from machinery.engine.machine import Destroy, Machine, Request
 from machinery.engine.timers import Timers
-from machinery.store.interface import Record
+from machinery.store.interface import Page, Record
 
 # What a reply spends on each event beside its body.
 _EVENT_OVERHEAD_BYTES = 19
-_HISTORY_PAGE = 2000
+_PAGE_EVENTS = 2000
+_FOLLOWED_BYTES = 1024 * 1024
 
 
 class Automaton(Watcher):
@@ -23,6 +25,7 @@ class Automaton(Watcher):
         self.timers = Timers(engine)
         self._store = engine.store
         self._awaited: dict[int, set[asyncio.Event]] = {}
+        self._followers: set[asyncio.Event] = set()
         engine.watchers.append(self)
 
     async def start(self, arguments: Sequence[bytes]) -> Sequence[int]:
@@ -66,7 +69,7 @@ class Automaton(Watcher):
         while at < last:
             if bodies:
                 await asyncio.sleep(0)
-            end = min(last, at + _HISTORY_PAGE)
+            end = min(last, at + _PAGE_EVENTS)
             page = await self._store.events(self.engine.namespace, machine_id, at, end, room)
             if not page:
                 raise MachineNotFound(f"machine {machine_id} has been destroyed")
@@ -80,6 +83,32 @@ class Automaton(Watcher):
             at += len(page)
         return bodies
 
+    async def follow(self, after: int | None, limit: int, seconds: float) -> Page:
+        """The namespace's events behind a position. Waits up to `seconds` for there to be one."""
+        if limit < 1 or (after or 0) < 0:
+            raise Refused("follow needs a limit of at least 1 and a position of at least 0")
+        namespace, limit = self.engine.namespace, min(limit, _PAGE_EVENTS)
+        deadline = asyncio.get_running_loop().time() + seconds
+        committed = asyncio.Event()
+        self._followers.add(committed)
+        try:
+            while True:
+                committed.clear()
+                page = await self._store.follow(namespace, after, limit, _FOLLOWED_BYTES)
+                if after is not None and page.position < after:
+                    raise Refused(f"the position {after} is not one of this store")
+                if len(page.events) > 1 and len(page.events[-1][3]) > _FOLLOWED_BYTES:
+                    return Page(page.events[:-1], page.events[-2][0])  # it may need a whole reply
+                if page.events:
+                    return page
+                if page.position != after:
+                    after = page.position
+                    await asyncio.sleep(0)
+                elif not await _set_by(committed, deadline):
+                    return page
+        finally:
+            self._followers.remove(committed)
+
     async def wait(self, machine_id: int, seconds: float) -> None:
         """Returns once the machine has ended or failed, and after `seconds` at the latest."""
         over = asyncio.Event()
@@ -87,15 +116,15 @@ class Automaton(Watcher):
         waiters.add(over)
         try:
             if not _is_over(await self.describe(machine_id)):
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(seconds):
-                        await over.wait()
+                await _set_by(over, asyncio.get_running_loop().time() + seconds)
         finally:
             waiters.remove(over)
             if not waiters:
                 del self._awaited[machine_id]
 
     def settled(self, machines: list[Machine]) -> None:
+        for committed in self._followers if machines else ():
+            committed.set()
         if self._awaited:
             for machine in machines:
                 if machine.id in self._awaited and _is_over(machine):
@@ -104,7 +133,7 @@ class Automaton(Watcher):
 
     async def _step(self, machine_id: int, stimulus: Call | Repair | Timeout | Destroy) -> Any:
         answered = asyncio.get_running_loop().create_future()
-        request = Request(machine_id, stimulus, _answer, answered)
+        request = Request(machine_id, stimulus, _answer, answered, copy_context())
         self.engine.submit(request)
         await answered
         if request.error:
@@ -116,6 +145,13 @@ def _answer(request: Request) -> None:
     answered = cast("asyncio.Future[None]", request.context)
     if not answered.done():
         answered.set_result(None)
+
+
+async def _set_by(event: asyncio.Event, deadline: float) -> bool:
+    with suppress(TimeoutError):
+        async with asyncio.timeout_at(deadline):
+            await event.wait()
+    return event.is_set()
 
 
 def _is_over(record: Record) -> bool:

@@ -9,7 +9,7 @@ import asyncio
 from msgspec import Struct
 
 from machinery.core.errors import MachineFailed, MachineryError
-from machinery.core.steps import Call, Outcome
+from machinery.core.steps import Call, Outcome, Snapshot
 from machinery.engine.machine import GONE, Machine, Request
 from machinery.store.interface import Changes
 
@@ -30,6 +30,7 @@ class Batch:
         self.written: dict[int, Machine] = {}
         self.events: list[tuple[int, int, bytes]] = []
         self.claims: list[Claim] = []
+        self.snapshots: dict[int, Snapshot | None] = {}
         self.requests: list[Request] = []
         self.waiters: list[asyncio.Future[MachineryError | None]] = []
 
@@ -52,11 +53,16 @@ class Batch:
             or outcome.label != machine.label
         ):
             return 0
-        size = 0
+        size, snapshot_wanted = 0, machine.last_event >= machine.snapshot_due
         for body in outcome.events:
             machine.last_event += 1
             self.events.append((machine.id, machine.last_event, body))
             size += len(body)
+        if snapshot_wanted and outcome.events:
+            version, body = outcome.snapshot or ("", b"")
+            machine.put_off_snapshot(machine.last_event, len(body))
+            if outcome.snapshot:
+                self.snapshots[machine.id] = Snapshot(machine.last_event, version, body)
         if outcome.tag is not None:
             claim = Claim(outcome.tag, machine, machine.last_event, request, outcome.response)
             self.claims.append(claim)
@@ -79,6 +85,7 @@ class Batch:
             written,
             self.events,
             [(claim.tag, claim.machine.id) for claim in self.claims],
+            self.snapshots,
             [machine.id for machine in written if machine.label is GONE],
         )
 
@@ -88,6 +95,7 @@ class Batch:
         self.written |= later.written
         self.events += later.events
         self.claims += later.claims
+        self.snapshots |= later.snapshots
         self.requests += later.requests
         self.waiters += later.waiters
 
@@ -118,6 +126,7 @@ class Batch:
             whose = "it already" if owner is machine else f"machine {owner.id}"
             reason = f"it set the tag {claim.tag!r}, which {whose} has"
             machine.last_event, machine.spent = claim.last_event, True
+            self.snapshots.pop(machine.id, None)
             machine.fail(reason, now)
             if claim.request is not None:
                 response = claim.response if isinstance(claim.request.stimulus, Call) else None

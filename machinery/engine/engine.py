@@ -13,7 +13,7 @@ gathered during the last sync.
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Awaitable, Sequence
+from collections.abc import Sequence
 from typing import cast
 
 from machinery.core.errors import (
@@ -22,12 +22,21 @@ from machinery.core.errors import (
     MachineNotFound,
     MachineryError,
     OutcomeUnknown,
-    Refused,
     Unavailable,
 )
-from machinery.core.steps import Call, Clock, Init, Outcome, Processor, Repair, Stimulus, Timeout
+from machinery.core.steps import (
+    Call,
+    Clock,
+    History,
+    Processor,
+    Repair,
+    StaleSnapshot,
+    Stimulus,
+    Timeout,
+)
 from machinery.engine.batch import Batch
 from machinery.engine.cache import Cache
+from machinery.engine.decider import Decider, Decision
 from machinery.engine.machine import GONE, Destroy, Machine, Request
 from machinery.store.interface import Record, Store, TagsTaken
 
@@ -60,7 +69,7 @@ class Engine:
         self.watchers: list[Watcher] = []
         self.available_since = clock()
         self.trouble: MachineryError | None = None
-        self._processor = processor
+        self._decider = Decider(processor)
         self._inline = processor.inline
         self._cache = Cache(cache_bytes)
         self._queue: deque[Request] = deque()
@@ -72,9 +81,13 @@ class Engine:
         self._stepping = self._committing = False
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._keep_stepping())
-            tasks.create_task(self._keep_committing())
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._keep_stepping())
+                tasks.create_task(self._keep_committing())
+        finally:
+            for task in self._deciding:
+                task.cancel()
 
     @property
     def idle(self) -> bool:
@@ -94,18 +107,9 @@ class Engine:
         """Starts all of the machines in one commit, or none."""
         ids = await self.store.allocate_ids(len(arguments))
         now = self.clock()
-        results: list[Outcome | Exception]
-        if self._inline:
-            results = [self._decide(None, Init(*pair), now) for pair in zip(ids, arguments)]  # noqa: B905
-        else:
-            inits = [Init(*pair) for pair in zip(ids, arguments, strict=True)]
-            results = await asyncio.gather(*[self._decide_later(None, i, now) for i in inits])
-        for index, result in enumerate(results):
-            if isinstance(result, Exception):
-                error = result if isinstance(result, Refused | Unavailable) else _broken(result)
-                raise type(error)(f"argument {index}: {error}") if len(ids) > 1 else error
+        outcomes = await self._decider.start(ids, arguments, now)
         batch = self._open
-        for machine_id, outcome in zip(ids, cast("list[Outcome]", results), strict=True):
+        for machine_id, outcome in zip(ids, outcomes, strict=True):
             machine = Machine(machine_id, 0, now, None, None, GONE, GONE, None)
             batch.join(machine, None)
             machine.weight += batch.apply(machine, outcome, None, now)
@@ -151,7 +155,7 @@ class Engine:
             ids = list({request.machine_id for request in missed})
             for record, history in await self.store.load(self.namespace, ids):
                 if self._cache.get(record.id) is None:
-                    self._cache.add(Machine.of(record, history, sum(map(len, history.bodies))))
+                    self._cache.add(Machine.of(record, history))
         except Unavailable as trouble:
             error = trouble
             self._note_trouble(trouble)
@@ -196,47 +200,34 @@ class Engine:
         if not needed or isinstance(stimulus, Destroy):
             self._open.join(machine, request)
         elif self._inline:
-            self._stage(machine, request, self._decide(machine.memory, stimulus, now), now)
+            self._stage(machine, request, self._decider.now(machine, stimulus, now), now)
         else:
             machine.owner = request
-            task = asyncio.create_task(self._step_later(machine, request, now))
+            deciding = self._step_later(machine, request, stimulus, now)
+            task = asyncio.create_task(deciding, context=request.caller)
             self._deciding.add(task)
             task.add_done_callback(self._deciding.discard)
 
-    def _decide(self, memory: object, stimulus: Stimulus, now: int) -> Outcome | Exception:
-        try:
-            return self._processor.step(memory, stimulus, now)  # type: ignore[return-value]
-        except Exception as error:
-            return error
-
-    async def _decide_later(
-        self, memory: object, stimulus: Stimulus, now: int
-    ) -> Outcome | Exception:
-        try:
-            return await cast("Awaitable[Outcome]", self._processor.step(memory, stimulus, now))
-        except Exception as error:
-            return error
-
-    async def _step_later(self, machine: Machine, request: Request, now: int) -> None:
-        result = await self._decide_later(machine.memory, cast("Stimulus", request.stimulus), now)
+    async def _step_later(
+        self, machine: Machine, request: Request, stimulus: Stimulus, now: int
+    ) -> None:
+        result = await self._decider.later(machine, stimulus, now)
         if machine.owner is request:  # or else a tag conflict has failed the machine meanwhile
             self._stage(machine, request, result, now)
             self._to_step.set()
 
-    def _stage(
-        self, machine: Machine, request: Request, result: Outcome | Exception, now: int
-    ) -> None:
+    def _stage(self, machine: Machine, request: Request, result: Decision, now: int) -> None:
         batch, label = self._open, machine.label
-        batch.join(machine, request)
-        if isinstance(result, Exception):
-            if isinstance(result, Unavailable) or (
-                isinstance(result, Refused) and not isinstance(request.stimulus, Timeout)
-            ):
-                request.error = result
-            else:
-                machine.spent = True
-                request.error = MachineFailed(str(_broken(result, machine.id)))
-                batch.fail(machine, request.error.reason, now)
+        batch.join(machine, None if isinstance(result, StaleSnapshot) else request)
+        if isinstance(result, StaleSnapshot):
+            batch.snapshots[machine.id] = None
+            machine.retake(request)
+        elif isinstance(result, Broken):
+            machine.spent = True
+            request.error = MachineFailed(str(result))
+            batch.fail(machine, str(result), now)
+        elif isinstance(result, MachineryError):
+            request.error = result
         elif machine.failure is not None and isinstance(request.stimulus, Call):
             request.response = result.response
             machine.memory, machine.spent = result.memory, bool(result.events)
@@ -285,7 +276,7 @@ class Engine:
         owners = {}
         for tag, record in records.items():
             if (owner := self._cache.get(record.id)) is None:
-                owner = Machine.of(record, None, 0)
+                owner = Machine.of(record, History([]))
                 owner.spent = True
                 self._cache.add(owner)
             elif isinstance(owner.owner, Request):
@@ -336,12 +327,3 @@ class Engine:
             log.error("%s", error)
         self.trouble = error
         self.available_since = self.clock()
-
-
-def _broken(error: Exception, machine_id: int | None = None) -> Broken:
-    known = isinstance(error, Broken)
-    reason = str(error) if known else f"the processor raised {type(error).__name__}: {error}"
-    reason = reason[:4096].encode(errors="replace").decode().replace("\0", "?")
-    subject = "a new machine" if machine_id is None else f"machine {machine_id}"
-    log.error("a step of %s broke: %r", subject, reason, exc_info=None if known else error)
-    return Broken(reason)

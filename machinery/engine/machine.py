@@ -2,12 +2,13 @@
 
 from collections import deque
 from collections.abc import Callable
+from contextvars import Context
 from typing import Any
 
 from msgspec import Struct
 
 from machinery.core.errors import MachineryError
-from machinery.core.steps import Call, Label, Repair, Timeout
+from machinery.core.steps import Call, History, Label, Repair, Timeout
 from machinery.store.interface import Record
 
 # The label of a machine that does not exist, or no longer does.
@@ -15,6 +16,10 @@ GONE = Label("", "", ended=True)
 
 # What a small machine's objects take beside the bytes of its events.
 _OVERHEAD_BYTES = 1000
+# A snapshot is due after this many events, and a large one only after more, so that taking them
+# costs each event about the same however large the state grows.
+_SNAPSHOT_EVENTS = 100
+_SNAPSHOT_BYTES_PER_EVENT = 200
 
 
 class Destroy(Struct, frozen=True):
@@ -28,6 +33,8 @@ class Request(Struct, gc=False):
     stimulus: Call | Timeout | Repair | Destroy
     done: Callable[["Request"], None]
     context: Any = None
+    # The caller's context variables, in which a processor that is not inline takes the step.
+    caller: Context | None = None
     response: Any = None
     error: MachineryError | None = None
 
@@ -38,6 +45,7 @@ class Machine(Record):
     stored_label: Label
     memory: Any
     weight: int = _OVERHEAD_BYTES
+    snapshot_due: int = _SNAPSHOT_EVENTS
     # The batch that holds its staged steps, or the request that is being decided.
     owner: object = None
     # The memory no longer matches the record, so the machine is to be loaded again.
@@ -45,8 +53,8 @@ class Machine(Record):
     waiting: deque[Request] | None = None
 
     @classmethod
-    def of(cls, record: Record, memory: Any, history_bytes: int) -> "Machine":
-        return cls(
+    def of(cls, record: Record, history: History) -> "Machine":
+        machine = cls(
             record.id,
             record.last_event,
             record.changed_at,
@@ -54,9 +62,16 @@ class Machine(Record):
             record.failure,
             record.label,
             record.label,
-            memory,
-            _OVERHEAD_BYTES + history_bytes,
+            history,
+            _OVERHEAD_BYTES + sum(map(len, history.bodies)),
         )
+        if snapshot := history.snapshot:
+            machine.weight += len(snapshot.body)
+            machine.put_off_snapshot(snapshot.event, len(snapshot.body))
+        return machine
+
+    def put_off_snapshot(self, event: int, size: int) -> None:
+        self.snapshot_due = event + max(_SNAPSHOT_EVENTS, size // _SNAPSHOT_BYTES_PER_EVENT)
 
     def retake(self, request: Request) -> None:
         """Drops what was decided for the request. It comes first once the machine is reloaded."""

@@ -35,6 +35,10 @@ class Machine(Generic[State]):
     `Unavailable` to have it retried. Any other exception fails the machine.
     """
 
+    # Snapshots of another version are dropped. By default it is a hash of the modules that define
+    # this class, `apply`, the state and the events. Set it if the fold depends on other code too.
+    version: str | None = None
+
     def start(self, machine_id: int, arg: Any, now: int) -> Sequence[Event]:
         """The first events of a machine, at least one."""
         raise NotImplementedError

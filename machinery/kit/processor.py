@@ -7,9 +7,10 @@ from typing import Any, get_type_hints
 import msgspec
 
 from machinery.core import json
-from machinery.core.errors import Broken, Refused
+from machinery.core.errors import Broken, Refused, Unavailable
 from machinery.core.steps import Call, History, Init, Outcome, Stimulus, Timeout
 from machinery.kit.machine import Event, Machine
+from machinery.kit.snapshots import Snapshots
 
 _encode = msgspec.json.Encoder().encode
 
@@ -17,14 +18,20 @@ _encode = msgspec.json.Encoder().encode
 class KitProcessor:
     inline = True
 
-    def __init__(self, machine: Machine[Any]) -> None:
+    def __init__(self, machine: Machine[Any], *, distrust: bool = False) -> None:
+        """With `distrust`, each new event is folded as it will be read back from the store."""
         self._machine = machine
+        self._distrust = distrust
         self._read_start = _reader(machine.start)
         self._read_call = _reader(machine.call)
         self._read_repair = _reader(machine.repair)
-        self._read_event = msgspec.json.Decoder(_second_parameter_type(machine.apply)).decode
+        event_type = _second_parameter_type(machine.apply)
+        self._read_event = msgspec.json.Decoder(event_type).decode
+        self._snapshots = Snapshots(machine, event_type)
 
-    def step(self, memory: Any, stimulus: Stimulus, now: int) -> Outcome:
+    def step(
+        self, memory: Any, stimulus: Stimulus, now: int, snapshot_wanted: bool = False
+    ) -> Outcome:
         machine = self._machine
         state = self._fold(memory) if isinstance(memory, History) else memory
         events: Sequence[Event]
@@ -50,18 +57,26 @@ class KitProcessor:
         else:
             events = machine.repair(state, self._read_repair(stimulus.arg), now)
         bodies, tag = [], None
-        for event in events:
-            bodies.append(_encode(event))
-            state = machine.apply(state, event)
-            if (name := machine.tag(state, event)) is not None:
-                if tag is not None:
-                    raise Broken(f"one step set two tags, {tag!r} and {name!r}")
-                tag = name
-        timer, label, failure = machine.timer(state), machine.label(state), machine.failure(state)
-        return Outcome(state, bodies, response, timer, tag, label, failure)
+        try:
+            for event in events:
+                bodies.append(_encode(event))
+                if self._distrust:
+                    event = self._read_event(bodies[-1])
+                state = machine.apply(state, event)
+                if (name := machine.tag(state, event)) is not None:
+                    if tag is not None:
+                        raise Broken(f"one step set two tags, {tag!r} and {name!r}")
+                    tag = name
+            timer, label = machine.timer(state), machine.label(state)
+            failure = machine.failure(state)
+        except (Refused, Unavailable) as error:  # too late: the state may have changed in place
+            raise Broken(f"only a decision may raise {type(error).__name__}: {error}") from error
+        snapshot = self._snapshots.take(state) if snapshot_wanted and events else None
+        return Outcome(state, bodies, response, timer, tag, label, failure, snapshot)
 
     def _fold(self, history: History) -> Any:
-        state, apply, read = None, self._machine.apply, self._read_event
+        state = self._snapshots.restore(history.snapshot) if history.snapshot else None
+        apply, read = self._machine.apply, self._read_event
         for body in history.bodies:
             state = apply(state, read(body))
         return state

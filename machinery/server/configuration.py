@@ -77,12 +77,25 @@ def _from_environment(environment: Mapping[str, str]) -> Iterator[tuple[str, Any
 def _convert(name: str, value: Any, source: str, *, from_text: bool) -> Any:
     field = FIELDS[name]
     given = value
-    if isinstance(field.default, tuple) and not isinstance(value, list):
+    if name == "processor" and not isinstance(value, dict):
+        value = _pairs(value.split(",") if isinstance(value, str) else value, source)
+    elif isinstance(field.default, tuple) and not isinstance(value, list):
         value = [part.strip() for part in value.split(",")] if from_text else [value]
     try:
         return msgspec.convert(value, field.type, strict=not from_text)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise CannotStart(f"{source} cannot be {given!r}: {error}") from None
+
+
+def _pairs(items: Any, source: str) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for item in items if isinstance(items, list | tuple) else [items]:
+        name, equals, target = str(item).strip().partition("=")
+        if not equals or name in pairs:
+            problem = f"names {name} twice" if equals else "must be NAME=TARGET"
+            raise CannotStart(f"{source} {problem}")
+        pairs[name] = target
+    return pairs
 
 
 def _hint(word: str, known: Iterable[str]) -> str:

@@ -2,24 +2,23 @@
 
 import asyncio
 import logging
-import socket
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from machinery.automaton.service import Service
+from machinery.automaton.http import thrift_routes
+from machinery.automaton.service import AutomatonService
 from machinery.automaton.tcp import ThriftServer
-from machinery.core.errors import CannotStart
 from machinery.core.steps import Clock, wall_clock
 from machinery.engine.automaton import Automaton
 from machinery.engine.engine import Engine
 from machinery.jobstream.server import StreamServer
-from machinery.kit.processor import KitProcessor
 from machinery.server.http import HttpServer, health_routes
+from machinery.server.process import address_of, listen
+from machinery.server.processors import open_processors
 from machinery.server.settings import JOBS, Settings
 from machinery.store.sqlite import SqliteStore
-from machinery_jobs import Jobs
 
 log = logging.getLogger(__name__)
 
@@ -78,16 +77,14 @@ class Node:
 async def run_node(settings: Settings, clock: Clock = wall_clock) -> AsyncIterator[Node]:
     """Raises `CannotStart` before it has served anything."""
     node = Node()
-    processors = {JOBS: KitProcessor(Jobs(settings))}
-    if settings.default_namespace not in processors:
-        known = ", ".join(processors)
-        raise CannotStart(f"default_namespace {settings.default_namespace!r} is none of: {known}")
     async with AsyncExitStack() as stack:
+        processors = await stack.enter_async_context(open_processors(settings, clock))
         listeners = {}
         for name in ("grpc", "thrift", "http"):
-            listeners[name] = stack.enter_context(_listen(name, settings))
-            host, port = listeners[name].getsockname()[:2]
-            node.addresses[name] = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+            host = getattr(settings, f"{name}_host") or settings.host
+            port = getattr(settings, f"{name}_port")
+            listeners[name] = stack.enter_context(listen(host, port, f"--{name}-port"))
+            node.addresses[name] = address_of(listeners[name])
         store = SqliteStore(Path(settings.database))
         stack.push_async_callback(store.close)
 
@@ -100,13 +97,13 @@ async def run_node(settings: Settings, clock: Clock = wall_clock) -> AsyncIterat
         for automaton in node.automata.values():
             await stack.enter_async_context(node._background(automaton.timers.run()))
 
-        service = Service(
+        service = AutomatonService(
             node.automata,
             settings.default_namespace,
             settings.max_message_bytes,
             settings.max_batch_starts,
         )
-        http = HttpServer(health_routes(node.problem), _GRACE_SECONDS)
+        http = HttpServer([*health_routes(node.problem), *thrift_routes(service)], _GRACE_SECONDS)
         http.start(listeners["http"])
         stack.push_async_callback(http.stop)
 
@@ -122,14 +119,3 @@ async def run_node(settings: Settings, clock: Clock = wall_clock) -> AsyncIterat
 
         stack.callback(node.stop)
         yield node
-
-
-def _listen(name: str, settings: Settings) -> socket.socket:
-    host = getattr(settings, f"{name}_host") or settings.host
-    port = getattr(settings, f"{name}_port")
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        return socket.create_server((host, port), family=family, backlog=1024)
-    except (OSError, UnicodeError, TypeError) as error:
-        reason = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
-        raise CannotStart(f"cannot listen on {host}:{port} (--{name}-port): {reason}") from None

@@ -22,6 +22,16 @@ class Settings(StreamSettings, frozen=True, kw_only=True):
     grpc_port: Annotated[Port, Meta(description="The port for workers; 0 picks one.")] = 9090
     thrift_port: Annotated[Port, Meta(description="The port for Thrift clients.")] = 9091
     http_port: Annotated[Port, Meta(description="The port for HTTP.")] = 8022
+    processor: Annotated[
+        dict[str, Text],
+        Meta(description="NAME=TARGET: a namespace and its processor. Repeatable."),
+    ] = {}  # noqa: RUF012 - msgspec copies it
+    processor_timeout_ms: Annotated[
+        Count, Meta(description="The time that a remote processor has for a step.")
+    ] = 30_000
+    processor_concurrency: Annotated[
+        Count, Meta(description="Steps at once in each processor that is not built in.")
+    ] = 32
     default_namespace: Annotated[
         Text, Meta(description="The namespace of a request that names none.")
     ] = JOBS

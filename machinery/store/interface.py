@@ -3,12 +3,12 @@
 Reads see only what is durable. Any operation raises `Unavailable` while the database is away.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
-from machinery.core.steps import History, Label
+from machinery.core.steps import History, Label, Snapshot
 
 MAX_INTEGER = 2**63 - 1
 
@@ -33,6 +33,7 @@ class Changes(NamedTuple):
     written: Sequence[Record]
     events: Sequence[tuple[int, int, bytes]]  # machine id, event id, body
     tags: Sequence[tuple[str, int]]  # tag, machine id
+    snapshots: Mapping[int, Snapshot | None]  # by machine id; None drops the stored one
     destroyed: Sequence[int]
 
 
@@ -44,6 +45,13 @@ class Want(NamedTuple):
     after: Position
     end: int
     limit: int
+
+
+class Page(NamedTuple):
+    """Events of a namespace, and the position behind which the next page begins."""
+
+    events: list[tuple[int, int, int, bytes]]  # position, machine id, event id, body
+    position: int
 
 
 class TagsTaken(Exception):
@@ -78,6 +86,13 @@ class Store(Protocol):
         self, namespace: int, machine_id: int, after: int, last: int, max_bytes: int
     ) -> list[bytes]:
         """The bodies behind event `after` up to event `last`, until they exceed `max_bytes`."""
+
+    async def follow(self, namespace: int, after: int | None, limit: int, max_bytes: int) -> Page:
+        """The events behind a position, or no events and the latest position for None.
+
+        Positions rise in the order of commits. The page ends with the event that exceeds
+        `max_bytes`. It may be empty while more follows; only one that stays at `after` is the end.
+        """
 
     async def timers(self, namespace: int, limit: int) -> list[tuple[int, int]]:
         """The earliest timers, each as its deadline and its machine's id."""

@@ -1,5 +1,6 @@
 """Encodes and decodes Thrift structs, enforcing what thriftpy2 does not: `required` and unions."""
 
+import re
 from collections.abc import Callable
 from functools import cache
 from struct import Struct
@@ -17,9 +18,10 @@ from machinery.wire.idl import UNIONS
 DEFAULT_MAX_MESSAGE_BYTES = 16_384_000
 
 # The interface marks no argument as required, yet only these can be left out.
-_OPTIONAL_ARGUMENTS = {("repair_args", "a"), ("getHistory_args", "range")}
+_OPTIONAL_ARGUMENTS = {("repair_args", "a"), ("getHistory_args", "range"), ("follow_args", "after")}
 
 _opening = Struct("!HHI").pack
+_field = Struct("!Bh").pack
 _i32 = Struct("!i").pack
 
 
@@ -40,12 +42,12 @@ def decode(body: bytes, struct_type: Any) -> Any:
         TCyBinaryProtocol(TCyMemoryBuffer(body, len(body)), strict_decode=True).read_struct(struct)
     except UnicodeDecodeError:
         raise Refused("a string is not valid UTF-8") from None
-    _checker(struct_type)(struct)
+    _checker(struct_type)(struct, body)
     return struct
 
 
 @cache
-def _checker(struct_type: Any) -> Callable[[Any], None]:
+def _checker(struct_type: Any) -> Callable[[Any, bytes], None]:
     kind = struct_type.__name__
     fields = struct_type.thrift_spec.values()
     required = [
@@ -55,16 +57,25 @@ def _checker(struct_type: Any) -> Callable[[Any], None]:
     ]
     choices = [field[1] for field in fields] if struct_type in UNIONS else []
     nested = [(field[1], _checker(field[2])) for field in fields if field[0] == TType.STRUCT]
+    # thriftpy2 reads a list of the wrong type as an empty one. A truly empty list looks like this.
+    lists = [
+        (name, re.compile(re.escape(_field(TType.LIST, number)) + b".\0\0\0\0", re.DOTALL))
+        for number, (field_type, name, *_) in struct_type.thrift_spec.items()
+        if field_type == TType.LIST
+    ]
 
-    def check(struct: Any) -> None:
+    def check(struct: Any, body: bytes) -> None:
         values = struct.__dict__
         for name in required:
             if values[name] is None:
                 raise Refused(f"{kind} lacks the required field `{name}`")
         if choices and (count := sum([values[name] is not None for name in choices])) != 1:
             raise Refused(f"the union {kind} needs one of {', '.join(choices)}; it has {count}")
+        for name, empty in lists:
+            if values[name] == [] and not empty.search(body):
+                raise Refused(f"the list `{name}` of {kind} has elements of the wrong type")
         for name, check_nested in nested:
             if values[name] is not None:
-                check_nested(values[name])
+                check_nested(values[name], body)
 
     return check

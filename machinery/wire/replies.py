@@ -14,6 +14,7 @@ from machinery.core.errors import (
     Refused,
     Unavailable,
 )
+from machinery.core.steps import StaleSnapshot
 from machinery.wire.codec import decode
 from machinery.wire.idl import extended, standard
 
@@ -30,7 +31,7 @@ _ERROR_CLASSES: dict[int, type[MachineryError]] = {
 }
 
 
-def error_reply(error: MachineryError, result_type: Any = None) -> tuple[int, Any]:
+def error_reply(error: Exception, result_type: Any = None) -> tuple[int, Any]:
     """The kind and body of the message that reports `error` from a method with this result."""
     for _, field, *declared in result_type.thrift_spec.values() if result_type else ():
         if field != "success" and declared[0].__name__ == type(error).__name__:
@@ -61,6 +62,8 @@ def read_reply(kind: int, body: bytes, result_type: Any) -> Any:
     except Refused as error:
         raise Broken(f"the reply is malformed: {error}") from None
     if thrown:
+        if reply.type == TApplicationException.UNKNOWN_METHOD:
+            raise UnknownMethod(reply.message or "unknown method")
         raise _ERROR_CLASSES.get(reply.error_class, Broken)(reply.message or "no reason given")
     for value in reply.__dict__.values():
         if isinstance(value, standard.MachineFailed):
@@ -69,6 +72,8 @@ def read_reply(kind: int, body: bytes, result_type: Any) -> Any:
             raise MachineNotFound("no machine has this id or tag")
         if isinstance(value, standard.EventNotFound):
             raise EventNotFound("the machine has no event with this id")
+        if isinstance(value, extended.StaleSnapshot):
+            raise StaleSnapshot
         if value is not None:
             return value
     if 0 in result_type.thrift_spec:

@@ -10,6 +10,8 @@ COMPLETED, CAUGHT, CANCELLED, INCIDENT = "completed", "caught", "cancelled", "in
 ACTIVE = frozenset({SCHEDULED, READY, LOCKED})
 ENDED = frozenset({COMPLETED, CAUGHT, CANCELLED})
 
+NO_OUTPUT = Raw()
+
 
 class Lock(Struct, frozen=True, gc=False):
     client_id: str
@@ -18,7 +20,7 @@ class Lock(Struct, frozen=True, gc=False):
     outlives_stream: bool
 
 
-class Job(Struct, gc=False):
+class Job(Struct, gc=False, omit_defaults=True):
     created: events.Created
     variables: Raw
     retries: int
@@ -36,7 +38,7 @@ class Job(Struct, gc=False):
     # only until a later delivery's failure is recorded.
     failed_tokens: tuple[int, ...] = ()
     thrown_token: int = 0
-    output: Raw = Raw()
+    output: Raw = NO_OUTPUT
     message: str | None = None
     error_code: str | None = None
 
@@ -86,13 +88,13 @@ def apply(job: Job | None, event: events.AnyEvent) -> Job:
             _stop(job, CAUGHT, event.variables, event.message, event.error_code)
             _record_failure(job, event.delivery_token)
         case events.Cancelled():
-            _stop(job, CANCELLED, Raw())
+            _stop(job, CANCELLED, NO_OUTPUT)
         case events.Incident():
             _stop(job, INCIDENT, event.variables, event.message, event.error_code or None)
             job.thrown_token = event.delivery_token or job.thrown_token
         case events.Repaired():
             job.retries, job.attempt, job.lost = event.retries, 1, 0
-            job.output, job.message, job.error_code = Raw(), None, None
+            job.output, job.message, job.error_code = NO_OUTPUT, None, None
             _wait(job, event.run_at, event.at)
     return job
 

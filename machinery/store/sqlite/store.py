@@ -9,15 +9,15 @@ import asyncio
 import json
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import apsw
 
 from machinery.core.errors import MachineryError, Unavailable
-from machinery.core.steps import History
-from machinery.store.interface import Changes, Position, Record, Want
+from machinery.core.steps import History, Snapshot
+from machinery.store.interface import MAX_INTEGER, Changes, Page, Position, Record, Want
 from machinery.store.sqlite.file import open_file
 from machinery.store.sqlite.rows import RECORD_COLUMNS, record_of
 from machinery.store.sqlite.writer import Writer
@@ -25,21 +25,26 @@ from machinery.store.sqlite.writer import Writer
 T = TypeVar("T")
 
 _ID_BLOCK = 10_000
+# How many events of other namespaces a follower skips before it lets the loop run.
+_FOLLOW_SPAN = 20_000
 
 _LOAD_RECORDS = f"""
     SELECT {RECORD_COLUMNS} FROM machines
     WHERE id IN (SELECT value FROM json_each(?)) AND +namespace = ?
 """
+_LOAD_SNAPSHOTS = """
+    SELECT machine, event, version, body FROM snapshots
+    WHERE machine IN (SELECT value FROM json_each(?))
+"""
 _LOAD_EVENTS = """
     SELECT machine, body FROM events
     WHERE machine IN (SELECT value FROM json_each(?)) ORDER BY machine, id
 """
-_EVENTS = """
-    SELECT body FROM (
-        SELECT position, sum(length(body)) OVER (ORDER BY id) - length(body) AS bytes_before
-        FROM events WHERE machine = ? AND id > ? AND id <= ?
-    ) JOIN events USING (position) WHERE bytes_before <= ? ORDER BY id
+_FOLLOW = """
+    SELECT position, machine, id, body FROM events
+    WHERE position > ? AND position <= ? AND namespace = ? ORDER BY position LIMIT ?
 """
+_EVENTS = "SELECT body FROM events WHERE machine = ? AND id > ? AND id <= ? ORDER BY id"
 # Two ranges, because SQLite does not seek on a row value that ends in the rowid.
 _TAKE = """
     SELECT rank, id FROM machines
@@ -74,17 +79,23 @@ class SqliteStore:
         return ids
 
     async def commit(self, namespace: int, changes: Changes) -> None:
-        if changes.written or changes.destroyed:
+        if changes.written or changes.snapshots:
             await self._write(self._writer.commit, namespace, changes)
 
     async def load(self, namespace: int, ids: Sequence[int]) -> list[tuple[Record, History]]:
-        # The engine loads only machines with no commit under way, so two reads agree.
+        # The engine loads only machines with no commit under way, so these reads agree.
         listed = json.dumps(ids)
-        bodies: dict[int, list[bytes]] = {machine_id: [] for machine_id in ids}
+        records = self._read(_LOAD_RECORDS, listed, namespace)
+        histories = {row[0]: History([]) for row in records}
+        if snapshots := self._read(_LOAD_SNAPSHOTS, listed):
+            listed = json.dumps(list(histories.keys() - {row[0] for row in snapshots}))
         for machine_id, body in self._read(_LOAD_EVENTS, listed):
-            bodies[machine_id].append(body)
-        rows = self._read(_LOAD_RECORDS, listed, namespace)
-        return [(record_of(row), History(bodies[row[0]])) for row in rows]
+            if machine_id in histories:
+                histories[machine_id].bodies.append(body)
+        for machine_id, event, version, body in snapshots:
+            since = [row[0] for row in self._read(_EVENTS, machine_id, event, MAX_INTEGER)]
+            histories[machine_id] = History(since, Snapshot(event, version, body))
+        return [(record_of(row), histories[row[0]]) for row in records]
 
     async def describe(self, namespace: int, machine_id: int) -> Record | None:
         rows = self._read(_LOAD_RECORDS, f"[{machine_id}]", namespace)
@@ -98,7 +109,17 @@ class SqliteStore:
     async def events(
         self, namespace: int, machine_id: int, after: int, last: int, max_bytes: int
     ) -> list[bytes]:
-        return [body for (body,) in self._read(_EVENTS, machine_id, after, last, max_bytes)]
+        rows = self._read(_EVENTS, machine_id, after, last, max_bytes=max_bytes)
+        return [body for (body,) in rows]
+
+    async def follow(self, namespace: int, after: int | None, limit: int, max_bytes: int) -> Page:
+        sql = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'events'"
+        [(latest,)] = self._read(sql)
+        if after is None or after >= latest:
+            return Page([], latest)
+        end = min(latest, after + _FOLLOW_SPAN)
+        rows = self._read(_FOLLOW, after, end, namespace, limit, max_bytes=max_bytes)
+        return Page(rows, rows[-1][0] if rows else end)
 
     async def timers(self, namespace: int, limit: int) -> list[tuple[int, int]]:
         sql = """
@@ -123,9 +144,19 @@ class SqliteStore:
         self._thread.shutdown()
         self._file.close()
 
-    def _read(self, sql: str, *parameters: Any) -> list[Any]:
+    def _read(self, sql: str, *parameters: Any, max_bytes: int | None = None) -> list[Any]:
+        """With `max_bytes`, stops at the row whose last column brings the total beyond it."""
         try:
-            return self._reader.execute(sql, parameters).fetchall()
+            cursor = self._reader.execute(sql, parameters)
+            if max_bytes is None:
+                return cursor.fetchall()
+            rows = []
+            with closing(cursor):
+                for row in cursor:
+                    rows.append(row)
+                    if (max_bytes := max_bytes - len(row[-1])) < 0:
+                        break
+            return rows
         except apsw.Error as error:
             raise Unavailable(f"the store cannot be read ({error}); retry") from error
 

@@ -30,6 +30,7 @@ _WRITE_TAGS = "INSERT INTO tags (namespace, tag, machine) VALUES {rows}"
 _DESTROY = """
     DELETE FROM machines WHERE id IN (SELECT value FROM json_each(:ids));
     DELETE FROM events WHERE machine IN (SELECT value FROM json_each(:ids));
+    DELETE FROM snapshots WHERE machine IN (SELECT value FROM json_each(:ids));
     DELETE FROM tags WHERE machine IN (SELECT value FROM json_each(:ids));
 """
 
@@ -60,6 +61,11 @@ class Writer:
                 self._insert(_WRITE_MACHINES, namespace, list(map(row_of, changes.written)))
                 self._insert(_WRITE_EVENTS, namespace, changes.events)
                 self._insert(_WRITE_TAGS, namespace, changes.tags)
+                for machine_id, snapshot in changes.snapshots.items():
+                    self._db.execute("DELETE FROM snapshots WHERE machine = ?", (machine_id,))
+                    if snapshot:
+                        row = (machine_id, snapshot.event, snapshot.version, snapshot.body)
+                        self._db.execute("INSERT INTO snapshots VALUES (?, ?, ?, ?)", row)
                 if changes.destroyed:
                     self._db.execute(_DESTROY, {"ids": json.dumps(changes.destroyed)})
         except apsw.ConstraintError:

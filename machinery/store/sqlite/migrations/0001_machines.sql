@@ -40,3 +40,10 @@ CREATE TABLE tags (
     PRIMARY KEY (namespace, tag)
 ) WITHOUT ROWID;
 CREATE INDEX tags_by_machine ON tags (machine);
+
+CREATE TABLE snapshots (
+    machine INTEGER PRIMARY KEY,
+    event INTEGER NOT NULL,
+    version TEXT NOT NULL,
+    body BLOB NOT NULL
+);

@@ -1,0 +1,74 @@
+"""One Thrift request to any of our services. Whatever goes wrong with it, it gets a reply."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+from thriftpy2.thrift import TMessageType
+
+from machinery.core.errors import Broken, MachineryError, Refused
+from machinery.core.steps import StaleSnapshot
+from machinery.wire import codec
+from machinery.wire.framing import Header
+from machinery.wire.replies import UnknownMethod, error_reply
+
+log = logging.getLogger(__name__)
+
+Method = Callable[[Any, Any], Awaitable[Any]]
+
+
+@dataclass(slots=True)
+class Invocation:
+    header: Header
+    method: Method | None = None
+    subject: Any = None
+    args: Any = None
+    result_type: Any = None
+    # Whether it asks to be held back, and so takes no share of the server's work meanwhile.
+    waits: bool = False
+    error: Exception | None = None
+    # Whether the reply is an exception that the method does not declare.
+    undeclared: bool = False
+
+    async def reply(self, *, framed: bool) -> bytes:
+        name, _, sequence = self.header
+        kind = TMessageType.REPLY
+        try:
+            if self.method:
+                value = await self.method(self.subject, self.args)
+                body = self.result_type() if value is None else self.result_type(success=value)
+        except (MachineryError, StaleSnapshot) as error:
+            self.error = error
+        except Exception:
+            log.exception("the method %r broke", name)
+            self.error = Broken("the server has a fault; see its log")
+        if self.error:
+            kind, body = error_reply(self.error, self.result_type)
+            self.undeclared = kind == TMessageType.EXCEPTION
+        return codec.encode(Header(name.rpartition(":")[2], kind, sequence), body, framed=framed)
+
+
+class Methods:
+    """The methods of a Thrift service, each a coroutine of a subject and the decoded arguments."""
+
+    def __init__(self, service: Any, **methods: Method) -> None:
+        self._service_name = service.__name__
+        self._methods = {
+            name: (method, getattr(service, f"{name}_args"), getattr(service, f"{name}_result"))
+            for name, method in methods.items()
+        }
+
+    def decode(self, header: Header, body: bytes, subject: Any) -> Invocation:
+        name = header.name.rpartition(":")[2]
+        try:
+            if header.kind != TMessageType.CALL:
+                raise Refused(f"expected a call, but got a message of type {header.kind}")
+            if name not in self._methods:
+                raise UnknownMethod(f"unknown method {name!r} of the service {self._service_name}")
+            method, args_type, result_type = self._methods[name]
+            args = codec.decode(body, args_type)
+        except Refused as error:
+            return Invocation(header, error=error)
+        waits = getattr(args, "wait_ms", 0) > 0
+        return Invocation(header, method, subject, args, result_type, waits)

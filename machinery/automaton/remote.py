@@ -1,0 +1,107 @@
+"""A processor in another process. Its replies are a stranger's input.
+
+No reply at all fails nothing and is retried. A reply that makes no sense fails its one machine.
+"""
+
+import asyncio
+import itertools
+import logging
+from typing import Any, Protocol
+
+from thriftpy2.thrift import TMessageType
+
+from machinery.core.checks import checked
+from machinery.core.errors import Broken, OutcomeUnknown, Refused, Unavailable
+from machinery.core.steps import Call, Clock, History, Outcome, Snapshot, StaleSnapshot, Stimulus
+from machinery.wire import codec
+from machinery.wire.framing import Garbled, Header
+from machinery.wire.idl import extended, standard
+from machinery.wire.replies import UnknownMethod, read_reply
+from machinery.wire.steps import arguments_to_wire, result_from_wire
+
+log = logging.getLogger(__name__)
+
+
+class Transport(Protocol):
+    framed: bool
+
+    async def exchange(self, message: bytes, seconds: float) -> tuple[Header, bytes]:
+        """Raises `OSError` if the processor is unreachable, else `Garbled` or `Broken`."""
+
+    async def close(self) -> None: ...
+
+
+class RemoteProcessor:
+    inline = False
+
+    def __init__(
+        self,
+        namespace: str,
+        transport: Transport,
+        clock: Clock,
+        *,
+        concurrency: int,
+        timeout_ms: int,
+        max_message_bytes: int,
+    ) -> None:
+        self._namespace = namespace
+        self._transport = transport
+        self._clock = clock
+        self._slots = asyncio.Semaphore(concurrency)
+        self._timeout_ms = timeout_ms
+        self._max_message_bytes = max_message_bytes
+        self._sequences = itertools.count(1)
+        self._away = False
+
+    async def step(
+        self, memory: History | None, stimulus: Stimulus, now: int, snapshot_wanted: bool = False
+    ) -> Outcome:
+        history = memory or History([])
+        arguments = [arguments_to_wire(history, stimulus, now, snapshot_wanted)]
+        if snapshot := history.snapshot:
+            arguments.append(standard.Snapshot(snapshot.version, snapshot.body))
+        method = "resume" if snapshot else "process"
+        method += "Call" if isinstance(stimulus, Call) else "Signal"
+        try:
+            result = await self._invoke(method, arguments)
+        except UnknownMethod as error:
+            raise StaleSnapshot if snapshot else Broken(f"the processor said: {error}") from None
+        except Refused as error:
+            raise Broken(f"the processor said: {error}") from None
+        except OutcomeUnknown as error:
+            raise Unavailable(f"{error}; retry") from None
+        outcome = checked(result_from_wire(result, self._clock()), self._max_message_bytes)
+        history.bodies.extend(outcome.events)
+        if snapshot_wanted and outcome.snapshot and outcome.events:
+            last_event = (snapshot.event if snapshot else 0) + len(history.bodies)
+            history = History([], Snapshot(last_event, *outcome.snapshot))
+        outcome.memory = history
+        return outcome
+
+    async def close(self) -> None:
+        await self._transport.close()
+
+    async def _invoke(self, method: str, arguments: list[Any]) -> Any:
+        service, transport = extended.SnapshotProcessor, self._transport
+        sent = Header(method, TMessageType.CALL, next(self._sequences) % 2**31)
+        args = getattr(service, f"{method}_args")(*arguments)
+        seconds = self._timeout_ms / 1000
+        try:
+            async with asyncio.timeout(seconds), self._slots:
+                message = codec.encode(sent, args, framed=transport.framed)
+                header, body = await transport.exchange(message, seconds)
+        except OSError as error:
+            cause = str(error.strerror or error) or f"no reply in {self._timeout_ms} ms"
+            problem = f"the processor of {self._namespace} is unreachable ({cause})"
+            if not self._away:
+                log.warning("%s", problem)
+            self._away = True
+            raise Unavailable(f"{problem}; retry") from None
+        except Garbled as error:
+            raise Broken(f"the processor's reply is malformed: {error}") from None
+        if self._away:
+            log.info("the processor of %s is back", self._namespace)
+            self._away = False
+        if header.kind == TMessageType.REPLY and header != (method, header.kind, sent.sequence):
+            raise Broken("the processor's reply is malformed: it answers another request")
+        return read_reply(header.kind, body, getattr(service, f"{method}_result"))

@@ -1,0 +1,51 @@
+"""Holds the outcome of a processor that is not built in to what the store can keep.
+
+What passes here cannot make a commit fail, so one bad step never harms the others in its batch.
+"""
+
+from machinery.core.errors import Broken
+from machinery.core.steps import Label, Outcome
+from machinery.core.times import LAST_MS
+
+MAX_NAME_BYTES = 1024
+# What a reply needs beside the one event or response in it.
+_ENVELOPE_BYTES = 256
+
+
+def checked(outcome: Outcome, max_message_bytes: int) -> Outcome:
+    label, timer = outcome.label, outcome.timer
+    if timer is not None:
+        _require(isinstance(timer, int), f"the timer must be Unix milliseconds, not {timer!r}")
+        outcome.timer = min(max(timer, 0), LAST_MS)
+    _require(isinstance(label, Label), f"the label must be a Label, not {label!r}")
+    _require(label.state != "", "the label's state is empty")
+    _require(isinstance(label.rank, int) and abs(label.rank) < 2**62, "the label's rank is unfit")
+    _require(isinstance(label.ended, bool), "the label's `ended` is not a bool")
+    _check_name("the label's group", label.group)
+    _check_name("the label's state", label.state)
+    for what, name in (("the label's holder", label.holder), ("the tag", outcome.tag)):
+        if name is not None:
+            _check_name(what, name)
+    if outcome.failure is not None:
+        outcome.failure = str(Broken.by(Broken(outcome.failure)))
+    version, snapshot = outcome.snapshot or ("", b"")
+    _check_name("the snapshot's version", version)
+    most = max_message_bytes - _ENVELOPE_BYTES
+    if len(snapshot) > most:
+        outcome.snapshot = None
+    for body in (*outcome.events, outcome.response):
+        size = len(body) if isinstance(body, bytes) else 0
+        _require(size <= most, f"an event or response of {size} bytes exceeds max_message_bytes")
+    return outcome
+
+
+def _check_name(what: str, name: str) -> None:
+    _require(isinstance(name, str), f"{what} must be text, not {name!r}")
+    encoded = name.encode(errors="replace")
+    _require(encoded.decode() == name, f"{what} is not valid Unicode")
+    _require(len(encoded) <= MAX_NAME_BYTES, f"{what} is longer than {MAX_NAME_BYTES} bytes")
+
+
+def _require(condition: bool, problem: str) -> None:
+    if not condition:
+        raise Broken(f"the processor's result is malformed: {problem}")

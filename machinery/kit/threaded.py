@@ -1,0 +1,38 @@
+"""Runs an application's machine on threads of its own, so that its code cannot stall the server."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from machinery.core import json
+from machinery.core.checks import checked
+from machinery.core.errors import Broken
+from machinery.core.steps import Call, Outcome, Stimulus
+from machinery.kit.machine import Machine
+from machinery.kit.processor import KitProcessor
+
+
+class ThreadedProcessor:
+    inline = False
+
+    def __init__(self, machine: Machine[Any], threads: int, max_message_bytes: int) -> None:
+        self._processor = KitProcessor(machine, distrust=True)
+        self._pool = ThreadPoolExecutor(threads, thread_name_prefix=type(machine).__name__)
+        self._max_message_bytes = max_message_bytes
+
+    def step(
+        self, memory: Any, stimulus: Stimulus, now: int, snapshot_wanted: bool = False
+    ) -> asyncio.Future[Outcome]:
+        if isinstance(stimulus, Call):
+            stimulus = Call(json.as_bytes(stimulus.body))
+        loop = asyncio.get_running_loop()
+        return loop.run_in_executor(self._pool, self._step, memory, stimulus, now, snapshot_wanted)
+
+    async def close(self) -> None:
+        self._pool.shutdown(wait=False, cancel_futures=True)
+
+    def _step(self, *arguments: Any) -> Outcome:
+        try:
+            return checked(self._processor.step(*arguments), self._max_message_bytes)
+        except (SystemExit, KeyboardInterrupt, StopIteration, asyncio.CancelledError) as error:
+            raise Broken.by(error) from error  # these would stop the event loop or a future

@@ -1,0 +1,105 @@
+"""Steps as the Processor interface carries them, in both directions."""
+
+from typing import Any
+
+from machinery.core import json
+from machinery.core.errors import Broken, Refused
+from machinery.core.steps import (
+    WORKING,
+    Call,
+    History,
+    Init,
+    Label,
+    Outcome,
+    Repair,
+    Snapshot,
+    Stimulus,
+    Timeout,
+)
+from machinery.core.times import format_time, parse_time
+from machinery.wire.idl import base, standard
+
+
+def label_to_wire(label: Label) -> Any:
+    return standard.Label(label.group, label.state, label.rank, label.holder, label.ended)
+
+
+def label_from_wire(label: Any) -> Label:
+    return Label(label.group, label.state, label.rank or 0, label.holder, bool(label.ended))
+
+
+def arguments_to_wire(history: History, stimulus: Stimulus, now: int, snapshot_wanted: bool) -> Any:
+    """`CallArgs` or `SignalArgs`."""
+    first = history.snapshot.event + 1 if history.snapshot else 1
+    events = list(map(standard.Event, range(first, first + len(history.bodies)), history.bodies))
+    match stimulus:
+        case Call():
+            return standard.CallArgs(json.as_bytes(stimulus.body), events, now, snapshot_wanted)
+        case Init():
+            signal = standard.Signal(init=standard.InitSignal(str(stimulus.id), stimulus.arg))
+        case Timeout():
+            signal = standard.Signal(timeout=standard.TimeoutSignal(stimulus.available_since))
+        case Repair():
+            signal = standard.Signal(repair=standard.RepairSignal(stimulus.arg))
+    return standard.SignalArgs(signal, events, now, snapshot_wanted)
+
+
+def arguments_from_wire(args: Any, snapshot: Any) -> tuple[History, Stimulus]:
+    history = History(
+        [event.body or b"" for event in args.history],
+        snapshot and Snapshot(0, snapshot.version, snapshot.body),
+    )
+    if isinstance(args, standard.CallArgs):
+        return history, Call(args.call)
+    if init := args.signal.init:
+        if not (init.id.isdecimal() and len(init.id) <= 18):
+            raise Refused("the id of a kit machine must be a number")
+        return history, Init(int(init.id), init.arg)
+    if timeout := args.signal.timeout:
+        return history, Timeout(timeout.available_since_ms or 0)
+    return history, Repair(args.signal.repair.arg or b"")
+
+
+def result_to_wire(result_type: Any, outcome: Outcome | Refused) -> Any:
+    """`CallResult` or `SignalResult`."""
+    result = result_type([], action := standard.ComplexAction())
+    result.response = b""
+    if isinstance(outcome, Refused):
+        result.refusal = str(outcome)
+        return result
+    result.events, result.response = outcome.events, outcome.response
+    result.snapshot = outcome.snapshot and standard.Snapshot(*outcome.snapshot)
+    if outcome.timer is not None:
+        action.set_timer = standard.SetTimerAction(base.Timer(deadline=format_time(outcome.timer)))
+    if outcome.tag is not None:
+        action.tag = standard.TagAction(outcome.tag)
+    action.label, action.failure = label_to_wire(outcome.label), outcome.failure
+    return result
+
+
+def result_from_wire(result: Any, now: int) -> Outcome:
+    """The outcome has no memory yet. A timeout in seconds counts from `now`."""
+    if result.refusal is not None:
+        raise Refused(result.refusal)
+    action = result.action
+    return Outcome(
+        memory=None,
+        events=result.events,
+        response=getattr(result, "response", None),
+        timer=_deadline(action.set_timer.timer, now) if action.set_timer else None,
+        tag=action.tag.tag if action.tag else None,
+        label=label_from_wire(action.label) if action.label else WORKING,
+        failure=action.failure,
+        snapshot=(result.snapshot.version, result.snapshot.body) if result.snapshot else None,
+    )
+
+
+def _deadline(timer: Any, now: int) -> int:
+    if timer.deadline is None:
+        # `now` is rounded down, so one more millisecond keeps the timer from being early.
+        seconds: int = timer.timeout
+        return now + seconds * 1000 + (seconds > 0)
+    try:
+        return parse_time(timer.deadline)
+    except ValueError as error:
+        raise Broken(f"the processor's result is malformed: its deadline {error}") from None
