@@ -40,6 +40,8 @@ class StartArgument(Struct, frozen=True, forbid_unknown_fields=True, gc=False):
     instance_key: Int64 | None = None
     element_id: str | None = None
     element_type: str | None = None
+    delay_ms: Duration | None = None
+    run_at: int | str | None = None
 
 
 class RepairArgument(Struct, frozen=True, forbid_unknown_fields=True):

@@ -22,6 +22,7 @@ class Created(JobEvent, frozen=True):
     instance_key: int | None = None
     element_id: str | None = None
     element_type: str | None = None
+    run_at: int | None = None
 
 
 class Delivered(JobEvent, frozen=True):

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from msgspec import Raw
 
 from machinery.core.json import as_bytes
+from machinery.core.times import LAST_MS, parse_time
 from machinery.kit import Refused
 from machinery_jobs import calls, events, variables
 from machinery_jobs.calls import DONE
@@ -35,7 +36,21 @@ def create(key: int, arg: calls.StartArgument, now: int, settings: JobSettings) 
         arg.instance_key,
         arg.element_id,
         arg.element_type,
+        None if arg.run_at is None and arg.delay_ms is None else _first_run(arg, now),
     )
+
+
+def _first_run(arg: calls.StartArgument, now: int) -> int | None:
+    if arg.run_at is not None and arg.delay_ms is not None:
+        raise Refused("give `delay_ms` or `run_at`, not both")
+    run_at = now + (arg.delay_ms or 0) if arg.run_at is None else arg.run_at
+    try:
+        run_at = parse_time(run_at) if isinstance(run_at, str) else run_at
+    except ValueError as error:
+        raise Refused(f"run_at: {error}") from None
+    if not 0 <= run_at <= LAST_MS:
+        raise Refused("run_at must lie between 1970 and the year 9999")
+    return run_at if run_at > now else None
 
 
 def set_variables(job: Job, call: calls.SetVariables, now: int, settings: JobSettings) -> Decision:

@@ -46,7 +46,8 @@ class Job(Struct, gc=False, omit_defaults=True):
 def apply(job: Job | None, event: events.AnyEvent) -> Job:
     if job is None:
         assert isinstance(event, events.Created)
-        return Job(event, event.variables, event.retries)
+        state = SCHEDULED if event.run_at else READY
+        return Job(event, event.variables, event.retries, state, run_at=event.run_at)
     match event:
         case events.Delivered():
             job.state, job.token = LOCKED, event.delivery_token
