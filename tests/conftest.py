@@ -1,9 +1,11 @@
 import itertools
+import uuid
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.server import Server
+from tests.support.stream import JobStream
 from tests.support.thrift import Jobs
 
 pytest_plugins = ["tests.support.needs"]
@@ -43,3 +45,38 @@ def server(start_server):
 @pytest.fixture
 def jobs(server):
     return Jobs(server)
+
+
+@pytest.fixture(scope="module")
+def shared_server(request, tmp_path_factory):
+    """One server for a file, with the file's `SETTINGS`. Its tests keep apart by `job_type`."""
+    server = Server(tmp_path_factory.mktemp("server"), **getattr(request.module, "SETTINGS", {}))
+    yield server.start()
+    server.kill()
+    assert "Traceback" not in server.log, server.log
+
+
+@pytest.fixture
+def job_type():
+    """A job type that no other test uses."""
+    return f"type-{uuid.uuid4().hex[:8]}"
+
+
+@pytest.fixture
+def open_stream(request):
+    """Opens a worker's stream, to `server` unless given another address."""
+    streams = []
+
+    def open_stream(client_id=None, *, address=None, kind=JobStream, **options):
+        address = address or request.getfixturevalue("server").grpc
+        streams.append(kind(address, client_id, **options))
+        return streams[-1]
+
+    yield open_stream
+    for stream in streams:
+        stream.close()
+
+
+@pytest.fixture
+def stream(open_stream):
+    return open_stream()
