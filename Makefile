@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 
-.PHONY: run test lint generate
+.PHONY: run test lint generate bench bench-docs
 
 run: $(VENV)/installed-run
 	$(VENV)/bin/machinery serve $(ARGS)
@@ -17,6 +17,12 @@ lint: $(VENV)/installed-dev
 
 generate: $(VENV)/installed-test
 	$(VENV)/bin/python scripts/generate.py
+
+bench: $(VENV)/installed-run
+	$(VENV)/bin/python -m benchmarks $(ARGS)
+
+bench-docs: $(VENV)/installed-run
+	$(VENV)/bin/python -m benchmarks.report $(ARGS)
 
 $(VENV)/bin/pip:
 	$(PYTHON) -m venv $(VENV)
