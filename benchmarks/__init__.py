@@ -1,0 +1,21 @@
+"""The benchmark. docs/performance.md describes its method.
+
+    __main__                        the command: rounds of workloads on systems
+    catalog                         the workloads, their sizes and their targets
+    scenarios                       what a workload does, written once for all systems
+    rig  child  usage  profiler     one system's processes, and the timed window
+    systems  install  peers/        starting each server; the peers' pinned environments
+    roles/  adapters/               what runs in the producer and the worker process
+    results  host  report/          the JSON, and the tables and the chart made of it
+
+This file, roles/ and the peers' adapters also run in the peers' environments, without Machinery.
+"""
+
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+CACHE = ROOT / ".cache" / "bench"
+
+
+class BenchmarkError(Exception):
+    """A run that cannot give a figure."""

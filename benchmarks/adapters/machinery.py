@@ -1,0 +1,89 @@
+"""Machinery through its public client and worker."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+import apsw
+
+import machinery
+from benchmarks.adapters import Client, Endpoint, Store, Variables, Worker
+from machinery.worker import FailJob, Job
+
+# Naming the namespaces lets SQLite count in the index of states, instead of scanning every job.
+_COUNT_COMPLETED = """
+    SELECT count(*) FROM machines
+    WHERE namespace IN (SELECT id FROM namespaces) AND state = 'completed'
+"""
+
+
+class AsyncClient(Client):
+    async def connect(self, endpoint: Endpoint, in_flight: int) -> None:
+        self._client = await machinery.AsyncClient(endpoint["thrift"]).__aenter__()
+
+    async def submit(self, job_type: str, variables: Variables, **options: Any) -> None:
+        await self._client.submit(job_type, variables, **options)
+
+    async def submit_many(self, job_type: str, jobs: list[Variables], **options: Any) -> None:
+        await self._client.submit_many(job_type, jobs, **options)
+
+
+class BlockingClient(Client):
+    async def connect(self, endpoint: Endpoint, in_flight: int) -> None:
+        client = machinery.Client(endpoint["thrift"])
+        self.submit, self.submit_many = client.submit, client.submit_many
+
+
+class AsyncWorker(Worker):
+    """`count` workers in one process, each with a connection of its own."""
+
+    def __init__(
+        self, note: Callable[[Variables], None], count: int = 1, max_active_jobs: int = 1000
+    ) -> None:
+        super().__init__(note)
+        self._count = count
+        self._max_active_jobs = max_active_jobs
+
+    async def connect(self, endpoint: Endpoint) -> None:
+        self._workers = [machinery.Worker(endpoint["grpc"]) for _ in range(self._count)]
+        for worker in self._workers:
+            await worker.__aenter__()
+        async with asyncio.timeout(60):
+            while not all(worker.connected for worker in self._workers):  # noqa: ASYNC110
+                await asyncio.sleep(0.01)
+
+    async def subscribe(self, types: list[str]) -> None:
+        for worker in self._workers:
+            for job_type in types:
+                worker.register(job_type, self.handle, max_active_jobs=self._max_active_jobs)
+
+    async def handle(self, job: Job) -> None:
+        self.note(job.variables)
+
+
+class PlainFunctionWorker(AsyncWorker):
+    def handle(self, job: Job) -> None:
+        self.note(job.variables)
+
+
+class FailingOnceWorker(AsyncWorker):
+    async def handle(self, job: Job) -> None:
+        if job.attempt == 1:
+            raise FailJob("the first attempt always fails", backoff=0)
+        self.note(job.variables)
+
+
+class SqliteStore(Store):
+    """Reads the file, in which a commit shows only after its fsync."""
+
+    async def connect(self, endpoint: Endpoint) -> None:
+        self._path = endpoint["database"]
+
+    async def completed(self) -> int:
+        # A connection left open would spare a restarted server the recovery of its log.
+        connection = apsw.Connection(self._path, flags=apsw.SQLITE_OPEN_READONLY)
+        try:
+            connection.set_busy_timeout(5000)
+            return connection.execute(_COUNT_COMPLETED).get
+        finally:
+            connection.close()

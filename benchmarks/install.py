@@ -1,0 +1,47 @@
+"""Installs what the peers need, once: a virtualenv for each, and Debian's database servers."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from benchmarks import CACHE, BenchmarkError
+
+PINS = Path(__file__).parent / "peers"
+
+
+def environment(peer: str) -> Path:
+    """The peer's interpreter. Peers' requirements conflict, so they share no environment."""
+    pins, folder = PINS / f"{peer}.txt", CACHE / "environments" / peer
+    python, stamp = folder / "bin" / "python", folder / "installed"
+    wanted = sys.version + pins.read_text()
+    if not stamp.exists() or stamp.read_text() != wanted:
+        _run(f"installing {peer}", sys.executable, "-m", "venv", "--clear", folder)
+        _run(None, python, "-m", "pip", "install", "--requirement", pins)
+        stamp.write_text(wanted)
+    return python
+
+
+def pinned_version(peer: str) -> str:
+    lines = (PINS / f"{peer}.txt").read_text().split()
+    return dict(line.split("==") for line in lines)[peer]
+
+
+def debian_package(package: str, find: Callable[[], str | Path | None]) -> Path:
+    """What `find` returns, after installing the package if need be."""
+    if not find() and os.geteuid() == 0 and shutil.which("apt-get"):
+        _run(f"installing {package}", "apt-get", "update")
+        _run(None, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "install", "--yes", package)
+    if not (found := find()):
+        raise BenchmarkError(f"{package} is missing: sudo apt-get install {package}")
+    return Path(found)
+
+
+def _run(announcement: str | None, *command: str | Path) -> None:
+    if announcement:
+        print(announcement, file=sys.stderr)
+    result = subprocess.run(command, capture_output=True, text=True)
+    if result.returncode:
+        raise BenchmarkError(f"{' '.join(map(str, command))} failed:\n{result.stderr}")

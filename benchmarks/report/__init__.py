@@ -1,0 +1,1 @@
+"""Shows results: as tables in the terminal, and as tables and a chart in the docs."""

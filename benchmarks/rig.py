@@ -1,0 +1,150 @@
+"""One system on a fresh store, with its producer and its worker, for one run of a workload.
+
+Jobs are numbered from 0. A timed window gives figures only if a handler saw every number and the
+store counts as many completed jobs.
+"""
+
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from benchmarks import usage
+from benchmarks.child import Child
+from benchmarks.profiler import Profiler
+from benchmarks.systems import Running, System
+
+Figures = dict[str, float]
+
+WARM_UP_JOBS = 200
+
+
+@dataclass(frozen=True)
+class Load:
+    """How jobs are sent and taken. A peer keeps its own client and worker, whatever is named."""
+
+    in_flight: int = 1
+    batch: int = 1
+    payload_bytes: int = 200
+    types: int = 1
+    client: str | None = None
+    worker: str | None = None
+    worker_options: dict[str, Any] = field(default_factory=dict)
+    job_options: dict[str, Any] = field(default_factory=dict)
+
+
+class Rig:
+    # How long a system may go without progress before its missing jobs count as lost.
+    patience_s: float = 30
+
+    def __init__(
+        self,
+        running: Running,
+        producer: Child,
+        consumer: Child,
+        load: Load,
+        profiler: Profiler | None,
+    ) -> None:
+        self.running = running
+        self.producer = producer
+        self.consumer = consumer
+        self.load = load
+        self.types = [f"job-{number}" for number in range(load.types)]
+        self.submitted = 0
+        self._profiler = profiler
+
+    def reserve(self, count: int) -> int:
+        """The first of `count` new numbers, all of which `finish` will expect to have run."""
+        self.submitted += count
+        return self.submitted - count
+
+    def subscribe(self) -> None:
+        self.consumer.call("subscribe", types=self.types)
+
+    def submit(self, count: int) -> None:
+        self.producer.call(
+            "submit",
+            first=self.reserve(count),
+            count=count,
+            types=self.types,
+            batch=self.load.batch,
+            options=self.load.job_options,
+        )
+
+    def warm_up(self, size: int) -> None:
+        """Runs a few jobs, so that connections are open, scripts loaded and statements prepared."""
+        self.subscribe()
+        self.submit(min(size // 10 + 1, WARM_UP_JOBS))
+        self.finish(last=False)
+
+    def finish(self, *, last: bool = True) -> float:
+        """Waits for every job submitted so far. Returns when the last completion was durable."""
+        count, patience_s = self.submitted, self.patience_s
+        self.consumer.call("await_handled", count=count, patience_s=patience_s, last=last)
+        return self.producer.call("await_completed", count=count, patience_s=patience_s)
+
+    @contextmanager
+    def window(self) -> Iterator[Figures]:
+        """The part of a run that counts. Afterwards the dict holds each role's CPU seconds."""
+        # Otherwise what was written before the window would be flushed within it.
+        os.sync()
+        spent: Figures = {}
+        profiler, pids = self._profiler, self._pids()
+        with profiler.attached(pids[profiler.role]) if profiler else nullcontext():
+            before = usage.cpu_seconds(pids)
+            yield spent
+            after = usage.cpu_seconds(pids)
+        spent.update({role: after[role] - before[role] for role in pids})
+        self.consumer.call("verify", count=self.submitted)
+
+    def timed(self, count: int, begin: Callable[[], None]) -> Figures:
+        """The rate and CPU cost of `count` jobs, from calling `begin` until they are complete."""
+        with self.window() as spent:
+            began = time.monotonic()
+            begin()
+            seconds = self.finish() - began
+        spent["total"] = sum(spent.values())
+        costs = {f"cpu_{role}_us": each / count * 1e6 for role, each in spent.items()}
+        return {"jobs_per_s": count / seconds, "seconds": seconds} | costs
+
+    def _pids(self) -> dict[str, int]:
+        return self.running.pids() | {"producer": self.producer.pid, "worker": self.consumer.pid}
+
+
+@contextmanager
+def open_rig(
+    system: System, load: Load, parent: Path, profiler: Profiler | None = None
+) -> Iterator[Rig]:
+    ours = load if system.ours else Load()
+    with ExitStack() as stack:
+        directory = Path(
+            stack.enter_context(tempfile.TemporaryDirectory(dir=parent, prefix="run-"))
+        )
+        directory.chmod(0o755)  # PostgreSQL may run as another user.
+
+        def child(role: str, name: str) -> Child:
+            log = directory / f"{name}.log"
+            return stack.enter_context(Child(system.python(), f"benchmarks.roles.{role}", log))
+
+        running = stack.enter_context(system.start(directory))
+        producer = child("producer:Producer", "producer")
+        consumer = child("consumer:Consumer", "worker")
+        producer.call(
+            "connect",
+            client=f"benchmarks.adapters.{ours.client or system.client}",
+            store=f"benchmarks.adapters.{system.store}",
+            endpoint=running.endpoint,
+            in_flight=load.in_flight,
+            payload_bytes=load.payload_bytes,
+        )
+        consumer.call(
+            "connect",
+            worker=f"benchmarks.adapters.{ours.worker or system.worker}",
+            endpoint=running.endpoint,
+            options=ours.worker_options,
+        )
+        yield Rig(running, producer, consumer, load, profiler)

@@ -1,0 +1,167 @@
+"""The systems under test: how each server starts on a fresh store, and which adapters drive it.
+
+A variant of our server is one more entry of `SYSTEMS`, with other settings for `machinery_server`.
+"""
+
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import apsw
+
+from benchmarks import BenchmarkError, install
+from benchmarks.adapters import Endpoint
+from benchmarks.child import Child
+from tests.support import postgres
+from tests.support.server import Server
+from tests.support.waiting import eventually
+
+OUR_PYTHON = Path(sys.executable)
+
+# Beyond durability: room for all the data in memory, and no checkpoint or rewrite during a run.
+POSTGRES_SETTINGS = {
+    "fsync": "on",
+    "synchronous_commit": "on",
+    "shared_buffers": "1GB",
+    "max_wal_size": "8GB",
+    "jit": "off",
+}
+REDIS_SETTINGS = {
+    "appendonly": "yes",
+    "appendfsync": "always",
+    "auto-aof-rewrite-percentage": "0",
+    "save": "",
+}
+
+
+@dataclass(frozen=True)
+class Running:
+    """`pids` gives the processes whose CPU counts: a server, a database or both."""
+
+    endpoint: Endpoint
+    pids: Callable[[], dict[str, int]]
+    server: Server | None = None
+
+
+@dataclass(frozen=True)
+class System:
+    """`client`, `worker` and `store` name classes of `benchmarks.adapters` as `module:Class`."""
+
+    title: str
+    start: Callable[[Path], AbstractContextManager[Running]]
+    client: str
+    worker: str
+    store: str
+    versions: Callable[[], dict[str, str]]
+    python: Callable[[], Path] = lambda: OUR_PYTHON
+    ours: bool = False
+
+
+@contextmanager
+def machinery_server(directory: Path, **settings: Any) -> Iterator[Running]:
+    server = Server(directory, **settings)
+    try:
+        server.start()
+        database = str(server.settings["database"])
+        endpoint = {"thrift": server.thrift, "grpc": server.grpc, "database": database}
+        yield Running(endpoint, lambda: {"server": server.process.pid}, server)
+        if "Traceback" in server.log:
+            raise BenchmarkError(f"the server logged a fault:\n{server.log}")
+    finally:
+        if server.process is not None:
+            server.kill()
+
+
+@contextmanager
+def postgres_server(directory: Path) -> Iterator[Running]:
+    with postgres.Postgres(directory, **POSTGRES_SETTINGS) as database:
+        yield Running({"url": database.url}, lambda: {"database": database.process.pid})
+
+
+@contextmanager
+def redis_server(directory: Path) -> Iterator[Running]:
+    port, log = postgres.free_port(), directory / "redis.log"
+    settings = {"bind": "127.0.0.1", "port": str(port), "dir": str(directory)} | REDIS_SETTINGS
+    options = [word for name, value in settings.items() for word in (f"--{name}", value)]
+    with log.open("w") as output, subprocess.Popen([_redis(), *options], stdout=output) as process:
+
+        def ready() -> bool:
+            if process.poll() is not None:
+                raise BenchmarkError(f"Redis did not start:\n{log.read_text()}")
+            return "Ready to accept connections" in log.read_text()
+
+        try:
+            eventually(ready)
+            yield Running({"port": port}, lambda: {"database": process.pid})
+        finally:
+            process.kill()
+
+
+@contextmanager
+def echo_server(directory: Path) -> Iterator[Running]:
+    with Child(OUR_PYTHON, "benchmarks.adapters.echo:EchoServer", directory / "echo.log") as echo:
+        yield Running({"grpc": echo.call("listen")}, lambda: {"server": echo.pid})
+
+
+def _redis() -> Path:
+    return install.debian_package("redis-server", lambda: shutil.which("redis-server"))
+
+
+def _postgres() -> Path:
+    return install.debian_package("postgresql", postgres.find_binaries) / "postgres"
+
+
+def _version_of(program: Path) -> str:
+    return re.findall(r"\d+\.[\d.]+", subprocess.check_output([program, "--version"], text=True))[0]
+
+
+SYSTEMS = {
+    "machinery": System(
+        "Machinery",
+        machinery_server,
+        client="machinery:AsyncClient",
+        worker="machinery:AsyncWorker",
+        store="machinery:SqliteStore",
+        versions=lambda: {"Machinery": version("machinery"), "SQLite": apsw.sqlite_lib_version()},
+        ours=True,
+    ),
+    "bullmq": System(
+        "BullMQ",
+        redis_server,
+        client="bullmq:BullClient",
+        worker="bullmq:BullWorker",
+        store="bullmq:BullStore",
+        versions=lambda: {
+            "BullMQ": install.pinned_version("bullmq"),
+            "Redis": _version_of(_redis()),
+        },
+        python=lambda: install.environment("bullmq"),
+    ),
+    "pgqueuer": System(
+        "pgqueuer",
+        postgres_server,
+        client="pgqueuer:PgqueuerClient",
+        worker="pgqueuer:PgqueuerWorker",
+        store="pgqueuer:PgqueuerStore",
+        versions=lambda: {
+            "pgqueuer": install.pinned_version("pgqueuer"),
+            "PostgreSQL": _version_of(_postgres()),
+        },
+        python=lambda: install.environment("pgqueuer"),
+    ),
+    "echo": System(
+        "grpcio echo",
+        echo_server,
+        client="echo:EchoClient",
+        worker="stock:JobStreamWorker",
+        store="echo:EchoStore",
+        versions=lambda: {"grpcio": version("grpcio")},
+    ),
+}
