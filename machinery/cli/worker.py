@@ -2,8 +2,6 @@
 
 import click
 
-from machinery.core.errors import CannotStart
-
 
 @click.command()
 @click.argument("target", metavar="MODULE:NAME")
@@ -22,9 +20,6 @@ def worker(target: str, processes: int) -> None:
     # Imported here, so that `machinery --help` does not load gRPC.
     from machinery.worker.supervisor import Supervisor, log_to_stderr
 
-    try:
-        supervisor = Supervisor(target, processes)
-        log_to_stderr()
-        supervisor.run()
-    except CannotStart as error:
-        raise click.ClickException(str(error)) from None
+    supervisor = Supervisor(target, processes)
+    log_to_stderr()
+    supervisor.run()

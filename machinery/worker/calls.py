@@ -82,12 +82,8 @@ def fail(
 
 
 def throw_error(key: int, code: str, message: str, variables: object) -> Call:
-    if len(options.text("code", code)) > _MAX_CODE_CHARACTERS:
-        raise ValueError(
-            f"code must be at most {_MAX_CODE_CHARACTERS} characters long, but has {len(code)}"
-        )
     call = fail(key, message, variables=variables)
-    call.request.fail.error_code = code
+    call.request.fail.error_code = options.text("code", code, _MAX_CODE_CHARACTERS)
     return call
 
 

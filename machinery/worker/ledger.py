@@ -125,6 +125,14 @@ class Ledger:
             for delivery in self.held.values():
                 self.lose(delivery)
 
+    def refuse_over(self, max_bytes: int) -> None:
+        """Answers for the server, since sending these again would end every stream."""
+        problem = f"the request is larger than the server's limit of {max_bytes} bytes"
+        for call in self.outbox.take_out_over(max_bytes):
+            refusal = self._apply(call, Result(error={"code": _INVALID, "message": problem}), 0)
+            if call.answer is not None:
+                call.answer.set_result(refusal)
+
     def close(self) -> None:
         self._closed = True
         self.outbox.abandon()

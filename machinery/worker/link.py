@@ -10,6 +10,7 @@ import random
 import secrets
 import socket
 import threading
+from contextlib import suppress
 from time import monotonic
 from urllib.parse import quote
 
@@ -23,6 +24,7 @@ from machinery.worker.stream import MAX_RECONNECT_PAUSE_S, Stream
 
 log = logging.getLogger("machinery.worker")
 
+_MAX_NAME_CHARACTERS = 200
 _PROBE_TIMEOUT_S = 1
 _REMINDER_INTERVAL_S = 60
 
@@ -39,7 +41,8 @@ class Link:
         self._ledger = ledger
         self._settings = settings
         # Locks belong to the id, so each run needs its own and keeps it across streams.
-        self._client_id = f"{quote(settings.name)}-{os.getpid()}-{secrets.token_hex(3)}"
+        name = quote(settings.name, safe="/:@")[:_MAX_NAME_CHARACTERS]
+        self._client_id = f"{name}-{os.getpid()}-{secrets.token_hex(3)}"
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._run, name="machinery-link", daemon=True)
 
@@ -63,7 +66,8 @@ class Link:
                 return
             now = monotonic()
             if established:
-                log.warning("lost the connection to %s, reconnecting: %s", address, reason)
+                if reason is not None:
+                    log.warning("lost the connection to %s, reconnecting: %s", address, reason)
                 ever_connected, remind_at = True, now + _REMINDER_INTERVAL_S
                 # A server that ends each stream at once must not be hammered either.
                 if now - began_at > MAX_RECONNECT_PAUSE_S:
@@ -82,8 +86,8 @@ class Link:
             if self._closed.wait(min(self._backoff_s(attempt), latest_s)):
                 return
 
-    def _connect(self) -> tuple[bool, str]:
-        """Runs a stream to its end. Says whether the server ever answered, and what ended it."""
+    def _connect(self) -> tuple[bool, str | None]:
+        """Runs a stream to its end. Says whether the server ever answered, and what went wrong."""
         protocol = self._settings.protocol
         extended = protocol != "jobstream"
         while True:
@@ -101,7 +105,7 @@ class Link:
                 with self._ledger.lock:
                     self.stream = None
             if code != grpc.StatusCode.UNIMPLEMENTED:
-                return stream.established, reason
+                return stream.established, None if stream.leaving else reason
             if not extended or protocol == "extended":
                 return False, f"it does not serve {stream.kind}"
             extended = False
@@ -118,22 +122,27 @@ class Link:
 
 def _speaks_thrift(address: str) -> bool:
     """A Thrift server hangs up on gRPC, but answers a call of any unknown method."""
-    # Imported here, so that a worker that connects never loads Thrift.
+    host, _, port = address.rpartition(":")
+    try:
+        with socket.create_connection((host.strip("[]"), int(port)), _PROBE_TIMEOUT_S) as peer:
+            return _answers_thrift(peer)
+    except (OSError, UnicodeError):
+        return False
+
+
+def _answers_thrift(peer: socket.socket) -> bool:
+    # Imported here, so that a worker with the right address never loads Thrift.
     from thriftpy2.thrift import TApplicationException, TMessageType
 
     from machinery.wire.codec import encode
     from machinery.wire.framing import Garbled, Header, MessageReader
 
-    host, _, port = address.rpartition(":")
-    probe = encode(Header("probe", TMessageType.CALL, 0), TApplicationException(), framed=False)
+    any_struct = TApplicationException()
+    peer.sendall(encode(Header("probe", TMessageType.CALL, 0), any_struct, framed=False))
     reader = MessageReader(max_bytes=1 << 16, framed=False)
-    try:
-        with socket.create_connection((host.strip("[]"), int(port)), _PROBE_TIMEOUT_S) as peer:
-            peer.sendall(probe)
-            while data := peer.recv(1 << 16):
-                reader.feed(data)
-                for header, _body in reader:
-                    return bool(header.kind == TMessageType.EXCEPTION)
-    except (OSError, UnicodeError, Garbled):
-        pass
+    with suppress(Garbled):
+        while data := peer.recv(1 << 16):
+            reader.feed(data)
+            for header, _body in reader:
+                return bool(header.kind == TMessageType.EXCEPTION)
     return False

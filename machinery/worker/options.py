@@ -11,6 +11,7 @@ Protocol: TypeAlias = Literal["auto", "extended", "jobstream"]
 Backoff: TypeAlias = Duration | Callable[[int], Duration]
 
 MAX_ACTIVE_JOBS_PER_TYPE = 1000
+MAX_JOB_TYPE_CHARACTERS = 255
 MAX_INT32 = 2**31 - 1
 MAX_INT64 = 2**63 - 1
 DAY_S = 86_400
@@ -52,7 +53,7 @@ def lock_seconds(option: str, value: Duration) -> float:
 
 
 def time_limit_seconds(value: Duration) -> float:
-    return seconds("time_limit", value, 0.001, math.inf)
+    return seconds("time_limit", value, 0.01, math.inf)
 
 
 def whole(option: str, value: int, least: int, most: int = MAX_INT32) -> int:
@@ -63,11 +64,13 @@ def whole(option: str, value: int, least: int, most: int = MAX_INT32) -> int:
     return value
 
 
-def text(option: str, value: str) -> str:
+def text(option: str, value: str, most: int = MAX_INT32) -> str:
     if not isinstance(value, str):
         raise TypeError(f"{option} must be text, but got {value!r}")
     if not value or value.encode(errors="replace").decode() != value:
         raise ValueError(f"{option} must be valid Unicode and not empty, but got {value!r}")
+    if len(value) > most:
+        raise ValueError(f"{option} must have at most {most} characters, but has {len(value)}")
     return value
 
 

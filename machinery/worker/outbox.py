@@ -18,6 +18,7 @@ log = logging.getLogger("machinery.worker")
 
 # Well under the 4 MiB that gRPC servers take by default. A larger request travels alone.
 _MAX_LIST_BYTES = 1 << 20
+_WRAPPING_BYTES = 32
 _RETRY_PAUSE_S = 0.2
 
 
@@ -30,6 +31,7 @@ class Outbox:
     def __init__(self) -> None:
         self.queued: deque[Call] = deque()
         self.last_id = 0
+        self._max_list_bytes = _MAX_LIST_BYTES
         self._sent: dict[int, Sent] = {}
         self._retries: list[Call] = []
         self._retry_at = 0.0
@@ -52,7 +54,7 @@ class Outbox:
             size = 0
             while queued:
                 size += queued[0].request.ByteSize()
-                if size > _MAX_LIST_BYTES and calls:
+                if size > self._max_list_bytes and calls:
                     break
                 calls.append(queued.popleft())
             self.last_id += 1
@@ -83,6 +85,15 @@ class Outbox:
         unconfirmed = self._take_unconfirmed()
         self.put_first([call for call in unconfirmed if call.repeatable])
         _give_up((call for call in unconfirmed if not call.repeatable), "the stream broke")
+
+    def take_out_over(self, max_bytes: int) -> list[Call]:
+        """Removes the requests that a server with this limit can never take."""
+        self._max_list_bytes = min(self._max_list_bytes, max_bytes // 2)
+        most = max_bytes - _WRAPPING_BYTES
+        too_large = [call for call in self.queued if call.request.ByteSize() > most]
+        for call in too_large:
+            self.queued.remove(call)
+        return too_large
 
     def abandon(self) -> None:
         _give_up([*self._take_unconfirmed(), *self.queued], "the worker stopped")

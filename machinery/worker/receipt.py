@@ -36,10 +36,19 @@ class Receipt:
         self._answer = answer
         self._timeout_s = timeout_s
 
-    def __await__(self) -> Generator[Any, None, None]:
-        return self._wait().__await__()
+    def wait(self) -> None:
+        """Blocks until the request has succeeded, or raises why not."""
+        try:
+            error = self._answer.result(self._timeout_s)
+        except TimeoutError:
+            error = _unconfirmed(self._timeout_s)
+        if error is not None:
+            raise error
 
-    async def _wait(self) -> None:
+    def __await__(self) -> Generator[Any, None, None]:
+        return self._wait_in_loop().__await__()
+
+    async def _wait_in_loop(self) -> None:
         try:
             async with asyncio.timeout(self._timeout_s):
                 error = await asyncio.wrap_future(self._answer)
@@ -57,14 +66,10 @@ def new_answer() -> Answer:
 
 def receipt_for(answer: Answer, timeout_s: float | None) -> Receipt:
     """Waits for the answer first, unless that would block an event loop."""
+    receipt = Receipt(answer, timeout_s)
     if not _in_event_loop():
-        try:
-            error = answer.result(timeout_s)
-        except TimeoutError:
-            error = _unconfirmed(timeout_s)
-        if error is not None:
-            raise error
-    return Receipt(answer, timeout_s)
+        receipt.wait()
+    return receipt
 
 
 def empty_receipt() -> Receipt:

@@ -15,6 +15,7 @@ from time import monotonic
 import uvloop
 
 from machinery.worker import calls, outcomes
+from machinery.worker.calls import Call
 from machinery.worker.delivery import Delivery
 from machinery.worker.job import Job
 from machinery.worker.ledger import Ledger
@@ -163,19 +164,24 @@ class TaskRunner:
         if not ledger.slots.claim(delivery):
             return
         delivery.started_at = monotonic()
-        report = None
         try:
             result = await delivery.registration.handler(Job(delivery, ledger))
             report = outcomes.returned(delivery, result)
-        except GeneratorExit:  # The loop was thrown away with the task still in it.
-            raise
+        except asyncio.CancelledError as error:
+            # A loop that shuts down cancels all its tasks at once. One turn later, the task that
+            # serves the worker has noticed too, and this is known to be no fault of the job.
+            asyncio.get_running_loop().call_soon(self._finish_cancelled, delivery, error)
+            return
         except BaseException as error:
-            cancelled = isinstance(error, asyncio.CancelledError)
-            if cancelled and delivery.overdue:
-                report = outcomes.timed_out(delivery, error)
-            elif cancelled and self.draining:
-                report = calls.hand_back(delivery.key)
-            else:
-                report = outcomes.raised(delivery, error)
-        finally:
-            ledger.finish(delivery, report)
+            report = outcomes.raised(delivery, error)
+        ledger.finish(delivery, report)
+
+    def _finish_cancelled(self, delivery: Delivery, error: asyncio.CancelledError) -> None:
+        report: Call | None
+        if delivery.overdue:
+            report = outcomes.timed_out(delivery, error)
+        elif self.draining:
+            report = calls.hand_back(delivery.key)
+        else:
+            report = outcomes.raised(delivery, error)
+        self._ledger.finish(delivery, report)

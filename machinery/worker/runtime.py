@@ -28,9 +28,8 @@ from machinery.worker.slots import Slots
 
 log = logging.getLogger("machinery.worker")
 
-_TICK_S = 0.1
-_DRAINING_TICK_S = 0.01
-_TICKS_PER_LOCK = 6
+_IDLE_TICK_S, _BUSY_TICK_S, _DRAINING_TICK_S = 1.0, 0.1, 0.01
+_TICKS_PER_PERIOD = 6  # at least, in a lock, a time limit or a heartbeat interval
 # Past the grace period: the time for cancelled coroutines to stop and for the last reports.
 LAST_CALL_S = 1.0
 
@@ -48,8 +47,8 @@ class Runtime:
         self._threads = ThreadRunner(self.ledger, context)
         self._tasks = TaskRunner(self.ledger, context, loop)
         self._link = Link(self.ledger, settings)
-        self._grace_period_s = settings.grace_period_s
-        self._tick_s = _TICK_S
+        self._settings = settings
+        self._max_tick_s = _IDLE_TICK_S
         self._deadline = math.inf
         self._nudges: SimpleQueue[None] = SimpleQueue()
 
@@ -74,13 +73,19 @@ class Runtime:
             slots = self.ledger.slots
             slots.serve(registrations)
             upkeep.hand_back(self.ledger, slots.unwanted())
-            locks_s = [each.lock_duration_s for each in slots.registrations.values()]
-            self._tick_s = min(_TICK_S, min(locks_s, default=math.inf) / _TICKS_PER_LOCK)
+            periods_s = [self._settings.heartbeat_interval_s]
+            for each in slots.registrations.values():
+                periods_s += each.lock_duration_s, each.time_limit_s
+            # It never grows, since the jobs of a closed registration may still run.
+            self._max_tick_s = min(self._max_tick_s, min(periods_s) / _TICKS_PER_PERIOD)
         self.ledger.news.set()
+        self._nudges.put(None)
 
     def close(self, grace_period_s: float | None = None) -> None:
         """Begins the drain. It takes no lock, so a signal handler may call it."""
-        grace_period_s = self._grace_period_s if grace_period_s is None else grace_period_s
+        if grace_period_s is None:
+            grace_period_s = self._settings.grace_period_s
+        self._tasks.draining = True
         self._deadline = min(self._deadline, monotonic() + grace_period_s)
         self._nudges.put(None)
 
@@ -94,7 +99,8 @@ class Runtime:
         error: Exception | None = None
         try:
             while self._deadline == math.inf:
-                self._tick(self._tick_s)
+                idle = self.connected and not (self.ledger.held or self.ledger.outbox)
+                self._tick(_IDLE_TICK_S if idle else _BUSY_TICK_S)
                 if problem := self._link.error or self._tasks.error:
                     log.error("the worker is stopping: %s", problem)
                     error = problem
@@ -120,12 +126,11 @@ class Runtime:
                 self._link.stream.watch(now)
         self._threads.summon()  # In case the system refused a thread a moment ago.
         with suppress(Empty):
-            self._nudges.get(timeout=pause_s)
+            self._nudges.get(timeout=min(pause_s, self._max_tick_s))
 
     def _drain(self) -> None:
         ledger, slots = self.ledger, self.ledger.slots
         with ledger.lock:
-            self._tasks.draining = True
             slots.serve(())
             upkeep.hand_back(ledger, slots.unwanted())
             ledger.renew_all()  # This finds the deferred jobs that someone else has reported.
@@ -136,10 +141,10 @@ class Runtime:
                 delivery.interrupt()
         if self._last_call() or not slots.occupied:
             return
-        log.warning("the grace period is over, and %d handlers still run", len(slots.occupied))
+        log.warning("the grace period is over; handlers still running: %d", len(slots.occupied))
         self.stopped.set_result(None)
         while slots.occupied:
-            self._tick(self._tick_s)
+            self._tick(_BUSY_TICK_S)
         self._last_call()
 
     def _last_call(self) -> bool:
@@ -151,7 +156,6 @@ class Runtime:
     def _drained(self) -> bool:
         ledger = self.ledger
         with ledger.lock:
-            stream = self._link.stream
-            if stream is not None and stream.established and not stream.subscribed:
+            if ledger.slots.occupied or ledger.held or ledger.outbox:
                 return False
-            return not (ledger.slots.occupied or ledger.held or ledger.outbox)
+            return self._link.stream is None or self._link.stream.leave()

@@ -6,6 +6,7 @@ that the server counts the running jobs against the limits. A stream that goes s
 """
 
 import logging
+import re
 import threading
 from collections.abc import Iterator
 from time import monotonic
@@ -38,6 +39,7 @@ class Stream:
         self.extended = extended
         self.kind = "the extended stream" if extended else "plain JobStream"
         self.established = False
+        self.leaving = False
         self._ledger = ledger
         self._settings = settings
         self._metadata = (("client_id", client_id),)
@@ -49,22 +51,27 @@ class Stream:
         self._heartbeat_due = False
         self._resumed_with: int | None = None  # the id of the last list that precedes subscribing
         self._offered = Offer({}, 0)
+        self._took_jobs = False
 
     def run(self) -> tuple[grpc.StatusCode, str]:
         """Blocks for the life of the stream, and says why it ended."""
+        max_bytes = None
         try:
             with grpc.insecure_channel(self._settings.address, _CHANNEL_OPTIONS) as channel:
                 for responses in self._open(channel):
                     self._receive(responses)
         except grpc.RpcError as error:
+            max_bytes = _size_limit_in(error)
             return error.code(), self._ended or error.details() or error.code().name
         finally:
             with self._ledger.lock:
                 self.end("the stream has ended")
                 self._ledger.stream_ended()
+                if max_bytes is not None:
+                    self._ledger.refuse_over(max_bytes)
         return grpc.StatusCode.OK, "the server ended the stream"
 
-    # These three need the ledger's lock.
+    # The next four need the ledger's lock.
 
     @property
     def subscribed(self) -> bool:
@@ -82,6 +89,21 @@ class Stream:
             self._heartbeat_due = True
         if self._heartbeat_due or self._ledger.outbox.queued or not self.subscribed:
             self._news.set()
+
+    def leave(self) -> bool:
+        """Ends the stream in good order, and says whether there is nothing more to wait for.
+
+        A job may follow the confirmation of the last unsubscription. If it went unread, it would
+        stay locked. So we stop sending, and read on until the server ends the stream.
+        """
+        if not self.established:
+            return True
+        if not self.subscribed:
+            return False
+        if self.extended and self._took_jobs:
+            self.leaving = True
+            self._news.set()
+        return not self.leaving
 
     def end(self, reason: str) -> None:
         self._ended = self._ended or reason
@@ -134,7 +156,7 @@ class Stream:
             self._news.wait()
             self._news.clear()
             with self._ledger.lock:
-                if self._ended is not None:
+                if self._ended is not None or self.leaving:
                     return
                 lists = self._gather() if self.established else []
             yield from lists
@@ -150,11 +172,18 @@ class Stream:
             # Ahead of the reports, or the room that they make would be filled on the old terms.
             outbox.put_first(_changes(self._offered, ledger.slots.offer))
             self._offered = ledger.slots.offer
+            self._took_jobs |= bool(self._offered.by_type)
         lists += outbox.take(monotonic())
         if self._heartbeat_due:
             self._heartbeat_due = False
             lists.append(Requests())
         return lists
+
+
+def _size_limit_in(error: grpc.RpcError) -> int | None:
+    """gRPC ends a stream over a message that is too large, and names the limit only in prose."""
+    found = re.search(r"larger than max \(\d+ vs\. (\d+)\)", error.details() or "")
+    return int(found[1]) if found else None
 
 
 def _changes(old: Offer, new: Offer) -> list[Call]:

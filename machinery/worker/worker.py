@@ -125,7 +125,7 @@ class Worker:
             fetch_variables = options.names("fetch_variables", fetch_variables)
         most = options.MAX_ACTIVE_JOBS_PER_TYPE
         registration = Registration(
-            job_type=options.text("job_type", job_type),
+            job_type=options.text("job_type", job_type, options.MAX_JOB_TYPE_CHARACTERS),
             is_coroutine=is_coroutine(handler),
             handler=wrapped(handler, self._middleware + checked_middleware(middleware)),
             max_active_jobs=options.whole("max_active_jobs", max_active_jobs, 1, most),
@@ -181,7 +181,7 @@ class Worker:
         return self._enter(None)
 
     def __exit__(self, *_: object) -> None:
-        self._stop()
+        self._stop().wait()  # Also on an event loop, which this form of running does not use.
 
     async def __aenter__(self) -> Self:
         return self._enter(asyncio.get_running_loop())

@@ -1,0 +1,171 @@
+import itertools
+import logging
+import socket
+import subprocess
+import textwrap
+import threading
+import uuid
+from contextlib import ExitStack, suppress
+
+import pytest
+
+from machinery.worker import Worker
+from tests.support.server import Server
+from tests.support.waiting import PATIENCE_SECONDS, eventually
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    """Shared by a file's tests, which keep apart by job type. To restart one, start your own."""
+    server = Server(tmp_path_factory.mktemp("server")).start()
+    yield server
+    server.kill()
+    assert "Traceback" not in server.log, server.log
+
+
+@pytest.fixture
+def kind():
+    """A job type that no other test uses."""
+    return f"kind-{uuid.uuid4().hex[:8]}"
+
+
+@pytest.fixture
+def start_worker(server, caplog):
+    """Starts a worker in the background. An error that it logs fails the test."""
+    with ExitStack() as stack:
+
+        def start(address=None, **options):
+            worker = Worker(address or server.grpc, **{"grace_period": 0} | options)
+            return stack.enter_context(worker)
+
+        yield start
+    assert not [each for each in caplog.get_records("call") if each.levelno >= logging.ERROR]
+
+
+@pytest.fixture
+def worker(start_worker):
+    return start_worker()
+
+
+class Gate:
+    """A handler that records its jobs and holds each until the gate opens."""
+
+    def __init__(self):
+        self.jobs = []
+        self.opened = threading.Event()
+        self.open = self.opened.set
+
+    def __call__(self, job):
+        self.jobs.append(job)
+        assert self.opened.wait(2 * PATIENCE_SECONDS)
+        return {"through": True}
+
+    def reached(self, count=1):
+        """The latest job, once this many have come."""
+        eventually(lambda: len(self.jobs) >= count)
+        return self.jobs[-1]
+
+
+@pytest.fixture
+def gate(start_worker):
+    gate = Gate()
+    yield gate
+    gate.open()
+
+
+class Proxy:
+    """Forwards loopback connections, and can go deaf on them or cut them."""
+
+    def __init__(self, target):
+        host, _, port = target.rpartition(":")
+        self._target = (host, int(port))
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
+        self.refusing = False
+        self.swallowed = 0
+        self._pairs, self._muted = [], set()
+        self._threads = [threading.Thread(target=self._accept)]
+        self._threads[0].start()
+
+    def mute(self, *, requests=True, responses=True):
+        """Drops what the present connections carry from now on, but keeps them open."""
+        for client, server in self._pairs:
+            self._muted |= {end for end, mute in ((client, requests), (server, responses)) if mute}
+
+    def cut(self):
+        for end in itertools.chain(*self._pairs):
+            with suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
+
+    def close(self):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._threads[0].join()
+        self.cut()
+        for thread in self._threads:
+            thread.join()
+        for end in (self._listener, *itertools.chain(*self._pairs)):
+            end.close()
+
+    def _accept(self):
+        while True:
+            try:
+                client, _ = self._listener.accept()
+            except OSError:
+                return
+            if self.refusing:
+                client.close()
+                continue
+            server = socket.create_connection(self._target)
+            self._pairs.append((client, server))
+            for ends in ((client, server), (server, client)):
+                ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                self._threads.append(threading.Thread(target=self._forward, args=ends))
+                self._threads[-1].start()
+
+    def _forward(self, source, sink):
+        with suppress(OSError):
+            while data := source.recv(1 << 16):
+                if source in self._muted:
+                    self.swallowed += len(data)
+                else:
+                    sink.sendall(data)
+        if source not in self._muted:
+            with suppress(OSError):
+                sink.shutdown(socket.SHUT_RDWR)
+
+
+@pytest.fixture
+def proxy(server):
+    proxy = Proxy(server.grpc)
+    yield proxy
+    proxy.close()
+
+
+class App:
+    """A user's module `app.py`, run in a process of its own."""
+
+    def __init__(self, directory):
+        self.directory = directory
+        self.process = None
+
+    def start(self, source, *command):
+        (self.directory / "app.py").write_text(textwrap.dedent(source))
+        with (self.directory / "app.log").open("w") as log:
+            self.process = subprocess.Popen(command, cwd=self.directory, stdout=log, stderr=log)
+        return self.process
+
+    @property
+    def log(self):
+        return (self.directory / "app.log").read_text()
+
+    def status(self):
+        return self.process.wait(PATIENCE_SECONDS)
+
+
+@pytest.fixture
+def app(tmp_path):
+    app = App(tmp_path)
+    yield app
+    if app.process is not None:
+        app.process.kill()
+        app.process.wait()

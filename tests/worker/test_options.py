@@ -1,0 +1,68 @@
+"""A bad option is refused where it is given, with its name, its value and the expectation."""
+
+import subprocess
+import sys
+
+import pytest
+
+from machinery.worker import Worker
+
+
+def generator(job):
+    yield
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ({"address": "localhost"}, "address must be host:port.*'localhost'"),
+        ({"address": "http://localhost:9090"}, "address must be host:port"),
+        ({"name": ""}, "name must be .* not empty"),
+        ({"max_active_jobs": 0}, "max_active_jobs must be from 1 .* got 0"),
+        ({"lock_duration": "30s"}, "lock_duration must be seconds or a timedelta, but got '30s'"),
+        ({"time_limit": float("nan")}, "time_limit must be at least .* got nan"),
+        ({"request_timeout": 0}, "request_timeout must be at least"),
+        ({"heartbeat_interval": -1}, "heartbeat_interval must be at least 0.1 seconds, but got -1"),
+        ({"grace_period": True}, "grace_period must be seconds"),
+        ({"reconnect_backoff": [1, 2]}, r"reconnect_backoff must be .* got \[1, 2\]"),
+        ({"protocol": "grpc"}, "protocol must be one of 'auto', 'extended', 'jobstream'"),
+        ({"middleware": generator}, "middleware must be a list"),
+        ({"middleware": [print]}, "middleware must be a plain generator function"),
+    ],
+)
+def test_a_bad_worker_option_is_named(options, complaint):
+    with pytest.raises((TypeError, ValueError), match=complaint):
+        Worker(**options)
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ({"job_type": "x" * 256}, "job_type must have at most 255 characters, but has 256"),
+        ({"job_type": "taken"}, "'taken' has a handler"),
+        ({"handler": "resize"}, "a handler must be a function"),
+        ({"handler": generator}, "must return its result"),
+        ({"max_active_jobs": 1001}, "max_active_jobs must be from 1 to 1000, but got 1001"),
+        ({"max_active_jobs": 2.0}, "max_active_jobs must be an integer"),
+        ({"lock_duration": 300_000}, "lock_duration must be at most 86400 seconds"),
+        ({"fetch_variables": "width"}, "fetch_variables must be a list of names, but got 'width'"),
+    ],
+)
+def test_a_bad_handler_option_is_named(options, complaint):
+    worker = Worker()
+    worker.register("taken", print)
+    with pytest.raises((TypeError, ValueError), match=complaint):
+        worker.register(**{"job_type": "resize", "handler": print} | options)
+
+
+def test_the_decorator_without_a_type_says_what_is_missing():
+    with pytest.raises(TypeError, match="needs a job type"):
+        Worker().handler(print)
+
+
+def test_importing_the_worker_loads_neither_the_server_nor_thrift():
+    code = "import sys, machinery.worker; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    ours = {".".join(name.split(".")[:2]) for name in loaded if name.startswith("machinery")}
+    assert ours == {"machinery", "machinery.core", "machinery.wire", "machinery.worker"}
+    assert "thriftpy2" not in loaded

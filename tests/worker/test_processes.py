@@ -1,0 +1,149 @@
+"""Signals, and `machinery worker`."""
+
+import signal
+import sys
+
+import pytest
+
+from tests.support.server import MACHINERY
+from tests.support.thrift import Jobs
+from tests.support.waiting import eventually
+
+SOURCE = """
+    import os, pathlib, time
+    from machinery.worker import Worker
+
+    worker = Worker({address!r}, **{options!r})
+
+    def hold(job):
+        pathlib.Path(f"started-{{job.key}}").touch()
+        give_up_at = time.monotonic() + 60
+        while not pathlib.Path("go").exists() and time.monotonic() < give_up_at:
+            time.sleep(0.01)
+        return {{"pid": os.getpid()}}
+
+    @worker.handler("{kind}-loop")
+    async def block_the_loop(job):
+        return hold(job)
+
+    @worker.handler("{kind}-fatal")
+    def die(job):
+        if job.variables["n"] == 0:
+            os._exit(0)
+
+    worker.register("{kind}", hold, max_active_jobs=1)
+
+    if __name__ == "__main__":
+        worker.run()
+"""
+SCRIPT = [sys.executable, "app.py"]
+COMMAND = [*MACHINERY, "worker", "app:worker"]
+
+
+@pytest.fixture
+def launch(app, server, kind):
+    def launch(*command, address=server.grpc, **options):
+        return app.start(SOURCE.format(address=address, options=options, kind=kind), *command)
+
+    yield launch
+    (app.directory / "go").touch()
+
+
+def started(app, *keys):
+    eventually(lambda: all((app.directory / f"started-{key}").exists() for key in keys))
+
+
+@pytest.mark.parametrize(
+    ("command", "number"),
+    [(SCRIPT, signal.SIGTERM), (SCRIPT, signal.SIGINT), (COMMAND, signal.SIGTERM)],
+    ids=["SIGTERM", "SIGINT", "supervised"],
+)
+def test_a_signal_finishes_running_jobs_and_hands_back_the_rest(
+    app, launch, jobs, kind, command, number
+):
+    running, never_taken = jobs.start_many(kind, 2)
+    on_loop, *unstarted = jobs.start_many(f"{kind}-loop", 4, retries=1, max_lost_deliveries=1)
+    process = launch(*command)
+    started(app, running, on_loop)
+    for key in unstarted:
+        jobs.wait_for(key, "locked")
+    process.send_signal(number)
+    for key in unstarted:
+        jobs.wait_for(key, "ready")
+    assert process.poll() is None
+    (app.directory / "go").touch()
+    assert app.status() == 0
+    assert [jobs.get(key)["state"] for key in (running, on_loop)] == ["completed"] * 2
+    assert [jobs.kinds(key)[1:] for key in unstarted] == [["delivered", "handed_back"]] * 3
+    assert jobs.kinds(never_taken) == ["created"]
+    assert "Traceback" not in app.log
+
+
+def test_past_the_grace_period_the_process_exits_and_the_lock_stays(app, launch, jobs, kind):
+    key = jobs.start(kind)
+    process = launch(*SCRIPT, grace_period=0.1, lock_duration=3600)
+    started(app, key)
+    process.terminate()
+    assert app.status() == 0
+    assert "handlers still running: 1" in app.log
+    assert jobs.get(key)["state"] == "locked"
+
+
+def test_a_second_interrupt_cuts_the_grace_period_short(app, launch, jobs, kind):
+    key = jobs.start(kind)
+    process = launch(*SCRIPT, grace_period=3600, lock_duration=3600)
+    started(app, key)
+    process.send_signal(signal.SIGINT)
+    eventually(lambda: "lock_kept" in jobs.kinds(key))
+    process.send_signal(signal.SIGINT)
+    assert app.status() == 0
+
+
+def test_each_process_takes_jobs_and_none_outlives_a_killed_supervisor(
+    app, launch, server, jobs, kind
+):
+    keys = jobs.start_many(kind, 2)
+    process = launch(*COMMAND, "--processes", "2", name=kind)
+    started(app, *keys)
+    process.kill()
+    (app.directory / "go").touch()
+    pids = {jobs.wait_for(key, "completed")["output"]["pid"] for key in keys}
+    assert len(pids - {process.pid}) == 2
+    eventually(lambda: sum(kind in line and "left" in line for line in server.log.split("\n")) >= 2)
+
+
+def test_a_job_that_kills_its_process_becomes_an_incident_and_others_finish(
+    app, launch, start_server, kind
+):
+    server = start_server(restart_grace_ms=0)
+    jobs = Jobs(server)
+    fatal, *others = jobs.start_many(f"{kind}-fatal", 6, max_lost_deliveries=5)
+    process = launch(*COMMAND, address=server.grpc, lock_duration=0.5)
+    assert "killing its process" in jobs.wait_for(fatal, "incident")["message"]
+    for key in others:
+        jobs.wait_for(key, "completed")
+    assert "exited with status 0; starting another" in app.log
+    process.terminate()
+    assert app.status() == 0
+
+
+@pytest.mark.parametrize(
+    ("target", "complaint"),
+    [
+        ("app", "expected module:name"),
+        ("app:absent", "cannot load app:absent"),
+        ("app:hold", "app:hold must be a Worker, but is of type function"),
+    ],
+)
+def test_a_wrong_target_gets_one_line(app, launch, target, complaint):
+    launch(*MACHINERY, "worker", target)
+    assert app.status() == 1
+    [line] = app.log.splitlines()
+    assert complaint in line
+
+
+def test_the_wrong_port_ends_the_command(app, launch, server):
+    launch(*COMMAND, address=server.thrift)
+    assert app.status() == 1
+    assert "Thrift port" in app.log
+    assert "Traceback" not in app.log
