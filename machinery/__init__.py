@@ -1,1 +1,104 @@
-"""Machinery, a durable state-machine and job service."""
+"""Machinery, a durable state-machine and job service.
+
+The client and the worker load on first use, so an application pays only for the one it needs, and
+never for the server.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from machinery.core.errors import (
+    Broken,
+    CannotStart,
+    EventNotFound,
+    MachineFailed,
+    MachineNotFound,
+    MachineryError,
+    OutcomeUnknown,
+    Refused,
+    Unavailable,
+)
+
+if TYPE_CHECKING:
+    from machinery.client import (
+        AsyncAutomaton,
+        AsyncClient,
+        Automaton,
+        Client,
+        JobCancelled,
+        JobCaught,
+        JobIncident,
+        JobOptions,
+        JobStatus,
+        NoResult,
+        ResultTimeout,
+        Tag,
+    )
+    from machinery.worker import (
+        FailJob,
+        Job,
+        JobClient,
+        Receipt,
+        Registration,
+        ReportRefused,
+        RunLater,
+        ThrowError,
+        Worker,
+    )
+
+__all__ = [
+    "AsyncAutomaton",
+    "AsyncClient",
+    "Automaton",
+    "Broken",
+    "CannotStart",
+    "Client",
+    "EventNotFound",
+    "FailJob",
+    "Job",
+    "JobCancelled",
+    "JobCaught",
+    "JobClient",
+    "JobIncident",
+    "JobOptions",
+    "JobStatus",
+    "MachineFailed",
+    "MachineNotFound",
+    "MachineryError",
+    "NoResult",
+    "OutcomeUnknown",
+    "Receipt",
+    "Refused",
+    "Registration",
+    "ReportRefused",
+    "ResultTimeout",
+    "RunLater",
+    "Tag",
+    "ThrowError",
+    "Unavailable",
+    "Worker",
+]
+
+_OF_THE_WORKER = {
+    "FailJob",
+    "Job",
+    "JobClient",
+    "Receipt",
+    "Registration",
+    "ReportRefused",
+    "RunLater",
+    "ThrowError",
+    "Worker",
+}
+
+if not TYPE_CHECKING:  # or a checker would accept any misspelt name
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'machinery' has no attribute {name!r}")
+        package = "machinery.worker" if name in _OF_THE_WORKER else "machinery.client"
+        value = globals()[name] = getattr(import_module(package), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

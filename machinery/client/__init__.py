@@ -1,0 +1,37 @@
+"""The Python client: it submits jobs, follows them, and drives machines of any namespace.
+
+clients  status                    what applications touch
+jobs  machines  submissions        each operation, written once and free of I/O
+operations  retries                running an operation; what may be sent again
+threads  loops                     sockets, for blocking callers and for asyncio
+conversation  requests             one connection's protocol, and its bytes
+"""
+
+from machinery.client.clients import AsyncAutomaton, AsyncClient, Automaton, Client
+from machinery.client.machines import Description, Event, Tag
+from machinery.client.status import (
+    JobCancelled,
+    JobCaught,
+    JobIncident,
+    JobStatus,
+    NoResult,
+    ResultTimeout,
+)
+from machinery.client.submissions import JobOptions
+
+__all__ = [
+    "AsyncAutomaton",
+    "AsyncClient",
+    "Automaton",
+    "Client",
+    "Description",
+    "Event",
+    "JobCancelled",
+    "JobCaught",
+    "JobIncident",
+    "JobOptions",
+    "JobStatus",
+    "NoResult",
+    "ResultTimeout",
+    "Tag",
+]

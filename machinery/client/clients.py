@@ -1,0 +1,99 @@
+"""The classes that applications use: the same operations, joined to threads or to event loops."""
+
+from typing import Self
+
+from machinery.client.conversation import Endpoint
+from machinery.client.jobs import JobOperations
+from machinery.client.loops import LoopTransport
+from machinery.client.machines import AutomatonOperations
+from machinery.client.operations import Awaiting, Blocking
+from machinery.client.threads import ThreadTransport
+from machinery.core import options
+from machinery.core.options import Duration
+
+_MAX_NAMESPACE_CHARACTERS = 200
+
+
+class Client(JobOperations, Blocking):
+    """Submits and inspects jobs through a server's Thrift port.
+
+    One client serves a whole application: it connects on first use, reconnects by itself, and is
+    safe between threads and across a fork. `timeout`, in seconds or as a timedelta, bounds each
+    request with its retries. A request that could take effect twice is never sent twice.
+    """
+
+    def __init__(self, address: str = "127.0.0.1:9091", *, timeout: Duration = 30) -> None:
+        super().__init__("jobs", _checked_timeout(timeout))
+        self.address = address
+        self._transport = ThreadTransport(Endpoint(address))
+
+    def automaton(self, namespace: str) -> "Automaton":
+        """The machines of a namespace, over this client's connection."""
+        return Automaton(self, namespace)
+
+    def close(self) -> None:
+        """Closes the connection for good. Calls that are under way raise."""
+        self._transport.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Client for {self.address}>"
+
+
+class AsyncClient(JobOperations, Awaiting):
+    """`Client` for asyncio: the same methods, as coroutines.
+
+    It is safe between tasks, and can be created before any event loop runs and used from several.
+    Concurrent requests share one connection and, on the server, one commit.
+    """
+
+    def __init__(self, address: str = "127.0.0.1:9091", *, timeout: Duration = 30) -> None:
+        super().__init__("jobs", _checked_timeout(timeout))
+        self.address = address
+        self._transport = LoopTransport(Endpoint(address))
+
+    def automaton(self, namespace: str) -> "AsyncAutomaton":
+        """The machines of a namespace, over this client's connection."""
+        return AsyncAutomaton(self, namespace)
+
+    async def close(self) -> None:
+        """Closes the connection for good. Calls that are under way raise."""
+        await self._transport.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def __repr__(self) -> str:
+        return f"<AsyncClient for {self.address}>"
+
+
+class Automaton(AutomatonOperations, Blocking):
+    """The machines of one namespace, from `Client.automaton`. Name one by its id or by a `Tag`."""
+
+    def __init__(self, client: Client, namespace: str) -> None:
+        super().__init__(_checked_namespace(namespace), client._timeout_s)
+        self._transport = client._transport
+
+
+class AsyncAutomaton(AutomatonOperations, Awaiting):
+    """`Automaton` for asyncio, from `AsyncClient.automaton`."""
+
+    def __init__(self, client: AsyncClient, namespace: str) -> None:
+        super().__init__(_checked_namespace(namespace), client._timeout_s)
+        self._transport = client._transport
+
+
+def _checked_timeout(timeout: Duration) -> float:
+    return options.seconds("timeout", timeout, 0.001)
+
+
+def _checked_namespace(namespace: str) -> str:
+    return options.text("namespace", namespace, _MAX_NAMESPACE_CHARACTERS)

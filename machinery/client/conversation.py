@@ -1,0 +1,185 @@
+"""What is said on one connection, and what became of each request. No I/O.
+
+Every request gets one answer: a value, or an error as a value. The error is `Unavailable` only if
+the server cannot have acted on the request; any doubt is `OutcomeUnknown`.
+
+Nothing is sent before the server has answered a harmless greeting. So a wrong port, or a proxy that
+accepts a connection with no server behind it, leaves no request in doubt.
+"""
+
+import logging
+import os
+import re
+from time import monotonic
+from typing import Any, Protocol
+
+from machinery.client.requests import STARTED, Namespace, Request, read_started
+from machinery.core import options
+from machinery.core.errors import MachineryError, OutcomeUnknown, Refused, Unavailable
+from machinery.wire.framing import Garbled, MessageReader
+from machinery.wire.idl import standard
+
+log = logging.getLogger("machinery.client")
+
+CONNECT_TIMEOUT_S = 5.0
+# A connection can die without a sign, and the next request would then be in doubt. So one that has
+# been quiet for this long gets no more requests.
+STALE_AFTER_S = 5.0
+
+# No machine has this id, so the server answers without touching its store.
+_GREETING = Namespace("jobs").request("describe", standard.Reference(id="0"))
+_LAST_SEQUENCE = 2**30
+_TOO_LARGE = re.compile(r"the message is larger than max_message_bytes \((\d+)\)")
+_HTTP2_SETTINGS = b"\x04\0\0\0\0\0"  # behind a frame's three bytes of length
+_OPENING_BYTES = 9
+
+
+class Waiter(Protocol):
+    def done(self) -> bool: ...
+
+    def set_result(self, answer: Any, /) -> None: ...
+
+
+class Endpoint:
+    """The server's address. It logs each outage once, however many requests run into it."""
+
+    def __init__(self, address: str) -> None:
+        self.address = options.address(address, "127.0.0.1:9091")
+        host, _, port = address.rpartition(":")
+        self.host, self.port = host.strip("[]"), int(port)
+        self.away = False
+
+    def unreachable(self, cause: Exception | str) -> Unavailable:
+        error = Unavailable(f"cannot reach {self.address}: {_in_words(cause)}")
+        if not self.away:
+            self.away = True
+            log.warning("%s; still trying", error)
+        return error
+
+
+class Conversation:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.greeted = False
+        # Once set, nothing more may be sent. Replies to earlier requests can still arrive.
+        self.retired: MachineryError | None = None
+        self.awaited: dict[int, tuple[Request, Waiter]] = {}
+        self._endpoint = endpoint
+        self._reader = MessageReader(options.MAX_INT32, framed=True)
+        self._opening = b""
+        self._sequence = 0
+        self._heard_at = monotonic()
+
+    def takes_more(self) -> bool:
+        fresh = monotonic() - self._heard_at < STALE_AFTER_S
+        return fresh and self.retired is None and self._sequence < _LAST_SEQUENCE
+
+    def greeting(self) -> bytes:
+        return _GREETING.head + bytes(4) + _GREETING.body
+
+    def frame(self, request: Request, waiter: Waiter) -> bytes:
+        """Frames must be written in the order in which they were made."""
+        sequence = self._sequence = self._sequence + 1
+        self.awaited[sequence] = request, waiter
+        return b"".join((request.head, sequence.to_bytes(4), request.body))
+
+    def receive(self, data: bytes) -> None:
+        self._heard_at = monotonic()
+        if not self.greeted and self._is_another_port(data):
+            return
+        if not self._reader.pending_bytes:
+            data = self._take_starts(data)
+        if data:
+            self._reader.feed(data)
+            try:
+                for header, body in self._reader:
+                    self._take(header.sequence, header.kind, body)
+            except Garbled as error:
+                self.end(f"its reply is garbled: {error}")
+
+    def not_sent(self) -> MachineryError:
+        """The answer to a request that this connection will never carry."""
+        error = self.retired or Unavailable(f"{self._endpoint.address} does not answer")
+        return type(error)(*error.args)
+
+    def retire(self, reason: str) -> None:
+        self.retired = self.retired or Unavailable(f"{self._endpoint.address} {reason}")
+
+    def expire(self, now: float) -> None:
+        """Gives up on the requests that are overdue, and with that on the connection."""
+        overdue = [key for key, (request, _) in self.awaited.items() if request.deadline <= now]
+        for sequence in overdue:
+            self.retire("does not answer")
+            self._answer(sequence, OutcomeUnknown(f"{self._endpoint.address} did not answer"))
+
+    def withdraw(self, waiter: Waiter) -> None:
+        """Forgets a request whose caller has left. It may be half written, so nothing follows."""
+        self.retire("did not take a whole request")
+        self.awaited = {key: each for key, each in self.awaited.items() if each[1] is not waiter}
+
+    def end(self, cause: Exception | str) -> None:
+        if not (self.greeted or self.retired):
+            self.retired = self._endpoint.unreachable(cause)
+        self.retire("closed the connection")
+        text = f"the connection to {self._endpoint.address} ended: {_in_words(cause)}"
+        for sequence in list(self.awaited):
+            self._answer(sequence, OutcomeUnknown(text))
+
+    def _is_another_port(self, data: bytes) -> bool:
+        opening = self._opening = (self._opening + data)[:_OPENING_BYTES]
+        kind = "gRPC" if opening[3:] == _HTTP2_SETTINGS else "HTTP" * opening.startswith(b"HTTP/")
+        if kind:
+            self.retired = Refused(
+                f"{self._endpoint.address} speaks {kind}, but a client needs the server's Thrift"
+                " port (9091 by default)"
+            )
+        return bool(kind)
+
+    def _take_starts(self, data: bytes) -> bytes:
+        """Answers the successful starts with which `data` begins, and returns the rest."""
+        at, awaited, match = 0, self.awaited, STARTED.match
+        while (found := match(data, at)) and (end := found.end()) == at + 4 + data[at + 3]:
+            sequence = int.from_bytes(found[1])
+            if (entry := awaited.get(sequence)) is None or entry[0].read is not read_started:
+                break
+            del awaited[sequence]
+            if not entry[1].done():
+                entry[1].set_result(found[2].decode())
+            at = end
+        return data[at:]
+
+    def _take(self, sequence: int, kind: int, body: bytes) -> None:
+        if sequence == 0:
+            self.greeted, self._endpoint.away = True, False
+        elif entry := self.awaited.get(sequence):
+            request = entry[0]
+            try:
+                answer = request.read(kind, body)
+            except MachineryError as error:
+                answer = error.with_traceback(None)
+                # The size is checked too, since a processor can give a refusal any text.
+                size = len(request.head) + len(request.body)
+                if (limit := _TOO_LARGE.fullmatch(str(error))) and size > int(limit[1]):
+                    answer = Refused(
+                        f"the request takes {size} bytes, but the server's max_message_bytes is"
+                        f" {limit[1]}; send less at a time"
+                    )
+                    self._discard_behind(sequence)
+            self._answer(sequence, answer)
+
+    def _discard_behind(self, oversized: int) -> None:
+        """The server reads nothing behind an oversized message, so that can all be sent again."""
+        self.retire("stopped reading at an oversized request")
+        for sequence in [each for each in self.awaited if each > oversized]:
+            self._answer(sequence, self.not_sent())
+
+    def _answer(self, sequence: int, answer: object) -> None:
+        _, waiter = self.awaited.pop(sequence)
+        if not waiter.done():
+            waiter.set_result(answer)
+
+
+def _in_words(cause: Exception | str) -> str:
+    if isinstance(cause, OSError) and cause.errno:
+        # asyncio puts a sentence of its own where the system's belongs.
+        return (os.strerror(cause.errno) if cause.errno > 0 else str(cause.strerror)).lower()
+    return str(cause) or "timed out"

@@ -1,0 +1,185 @@
+"""The operations on jobs, each written once for both clients. No I/O.
+
+An incident is a failed machine and refuses calls, yet every operation here treats it like any other
+job. A job whose machine has failed for another reason counts as an incident too.
+"""
+
+import math
+from collections.abc import Iterable
+from time import monotonic
+from typing import Any, Unpack
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from machinery.client import submissions
+from machinery.client.machines import Machines, reference
+from machinery.client.operations import Steps, operation
+from machinery.client.requests import Request
+from machinery.client.retries import Effect, persist
+from machinery.client.status import (
+    JobCancelled,
+    JobCaught,
+    JobIncident,
+    JobStatus,
+    ResultTimeout,
+    read_status,
+)
+from machinery.client.submissions import JobOptions
+from machinery.core import options
+from machinery.core.errors import MachineFailed, MachineNotFound, Unavailable
+from machinery.core.json import as_bytes
+from machinery.core.options import Duration
+from machinery.core.variables import decode, encode
+from machinery.wire.idl import standard
+
+_GET, _CANCEL = b'{"call":"get"}', b'{"call":"cancel"}'
+# Short enough to notice a dead connection, and to outlast no proxy's idle timeout.
+_LONGEST_HOLD_S = 30
+# How long the answer to a held request may take once the hold is over.
+_ANSWER_GRACE_S = 2
+_NO_RESULT = {"incident": JobIncident, "caught": JobCaught, "cancelled": JobCancelled}
+
+
+class JobOperations(Machines):
+    @operation
+    def submit(
+        self, job_type: str, variables: object = None, **options: Unpack[JobOptions]
+    ) -> Steps[int]:
+        """Creates a job and returns its key, once the job is durable.
+
+        `variables` is a dict, a dataclass or a model. `retries` counts attempts, the first
+        included. `retry_backoff` is the wait after a failure, in seconds or as a timedelta, or a
+        list of waits whose last repeats. `catch` lists the error codes that end the job as caught.
+
+        Raises `Unavailable` if the job was not created, and `OutcomeUnknown` if it may have been.
+        """
+        request = self._namespace.start(submissions.one(job_type, variables, options))
+        return int((yield from persist(request, Effect.EACH_TIME, self._timeout_s)))
+
+    @operation
+    def submit_many(
+        self, job_type: str, variables: Iterable[object], **options: Unpack[JobOptions]
+    ) -> Steps[list[int]]:
+        """Creates one job for each entry of `variables`, in one request: all of them or none.
+
+        Returns their keys in the same order. The options are those of `submit`, and apply to all.
+        """
+        if not (arguments := submissions.many(job_type, variables, options)):
+            return []
+        request = self._namespace.request("startMany", arguments)
+        started = yield from persist(request, Effect.EACH_TIME, self._timeout_s)
+        return list(map(int, started.ids))
+
+    @operation
+    def get(self, key: int) -> Steps[JobStatus]:
+        """The job as it is now. Raises `MachineNotFound` if no job has this key."""
+        try:
+            return read_status((yield from self._ask(Effect.NONE, "call", _checked(key), _GET)))
+        except MachineFailed:
+            job = read_status((yield from self._ask(Effect.NONE, "consult", key, _GET)))
+        return (yield from self._with_failure(job))
+
+    @operation
+    def wait(self, key: int, timeout: Duration | None = None) -> Steps[JobStatus]:
+        """The job, once it has ended in any way or is an incident. Otherwise like `result`."""
+        return (yield from self._wait(key, timeout))
+
+    @operation
+    def result(self, key: int, timeout: Duration | None = None) -> Steps[dict[str, Any]]:
+        """Waits for the job to complete, and returns its output.
+
+        The wait happens on the server and outlasts restarts of it. It has no limit unless
+        `timeout` sets one. Raises `JobIncident`, `JobCaught`, `JobCancelled` or `ResultTimeout`,
+        each with the status as `job`; or `Unavailable`, if the server is away when time is up.
+        """
+        job = yield from self._wait(key, timeout)
+        if job.state != "completed":
+            raise _NO_RESULT[job.state](job)
+        return job.output or {}
+
+    @operation
+    def history(self, key: int) -> Steps[list[dict[str, Any]]]:
+        """All that happened to the job, oldest first. Each entry has `event` (a kind) and `at`."""
+        return [decode(event.body) for event in (yield from self._history(_checked(key), 0, None))]
+
+    @operation
+    def cancel(self, key: int) -> Steps[bool]:
+        """Cancels a job or an incident. Returns False if it has completed or was caught.
+
+        A running handler is not interrupted, but sees `job.cancelled`, and its outcome is dropped.
+        """
+        while True:
+            try:
+                answer = yield from self._ask(Effect.ONCE, "call", _checked(key), _CANCEL)
+            except MachineFailed:
+                # This does nothing if another repair came first, so the call has the last word.
+                yield from self._ask(Effect.ONCE, "repair", key, standard.Args(b'{"cancel":true}'))
+            else:
+                return "error" not in decode(answer)
+
+    @operation
+    def repair(
+        self,
+        key: int,
+        *,
+        retries: int | None = None,
+        variables: object = None,
+        delay: Duration | None = None,
+        complete: object = None,
+    ) -> Steps[None]:
+        """Resolves an incident. Any other job is left alone.
+
+        The job starts over at attempt 1, with `retries` attempts, with `variables` merged into its
+        input, and after `delay`. Or else it does not run again, and has `complete` as its output.
+        """
+        given = {
+            "retries": None if retries is None else submissions.attempts("retries", retries),
+            "variables": None if variables is None else Raw(encode(variables)),
+            "delay_ms": None if delay is None else options.milliseconds("delay", delay),
+            "complete": None if complete is None else Raw(encode(complete)),
+        }
+        # A job that runs again can be an incident again by the time that a repeat arrives.
+        effect = Effect.EACH_TIME if complete is None else Effect.ONCE
+        yield from self._ask(effect, "repair", _checked(key), standard.Args(as_bytes(given)))
+
+    def _wait(self, key: int, timeout: Duration | None) -> Steps[JobStatus]:
+        job_reference = reference(_checked(key))
+        limit_s = math.inf if timeout is None else options.seconds("timeout", timeout, 0, math.inf)
+        deadline = monotonic() + limit_s
+
+        def consult() -> Request:
+            hold_ms = math.ceil(max(hold_until - monotonic(), 0) * 1000)
+            return self._namespace.request("consult", job_reference, _GET, hold_ms)
+
+        while True:
+            hold_s = min(max(deadline - monotonic(), 0), _LONGEST_HOLD_S)
+            hold_until = monotonic() + hold_s
+            try:
+                answer = yield from persist(
+                    consult(), Effect.NONE, hold_s + _ANSWER_GRACE_S, consult
+                )
+                job = yield from self._with_failure(read_status(answer))
+            except MachineNotFound:
+                raise self._not_found(key) from None
+            except Unavailable:
+                if monotonic() >= deadline:
+                    raise
+                continue
+            if job.is_over:
+                return job
+            if monotonic() >= deadline:
+                raise ResultTimeout(job)
+
+    def _with_failure(self, job: JobStatus) -> Steps[JobStatus]:
+        """A machine that was failed against its processor's will has no event that says so."""
+        if not job.is_over:
+            machine = yield from self._describe(job.key)
+            # With the label `incident`, the job has simply moved on since its status was read.
+            if machine.failure is not None and machine.state != "incident":
+                return replace(job, state="incident", message=machine.failure)
+        return job
+
+
+def _checked(key: int) -> int:
+    return options.whole("key", key, 1, options.MAX_INT64)

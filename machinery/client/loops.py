@@ -1,0 +1,215 @@
+"""Carries the requests of any number of tasks, over one connection for each event loop.
+
+The requests of one turn of the loop leave in one write, and one timer watches all their deadlines.
+A request that is cancelled or overdue before its turn to be written is never sent.
+
+A connection belongs to a task, so it ends with its loop. A forked child runs a loop of its own,
+and so never meets its parent's connection.
+"""
+
+import asyncio
+import contextvars
+import math
+import select
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from time import monotonic
+from typing import Any, cast
+
+from machinery.client.conversation import CONNECT_TIMEOUT_S, STALE_AFTER_S, Conversation, Endpoint
+from machinery.client.requests import Request
+
+# The server stops reading a connection on which 50,000 requests wait for their jobs.
+_MAX_REQUESTS = 20_000
+_WRITE_BYTES = 1 << 20
+# Each alarm looks at every request, so deadlines that lie close together share one.
+_ALARM_GAP_S = 0.02
+
+
+class LoopTransport:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._current: dict[asyncio.AbstractEventLoop, _Connection] = {}
+        self._connections: set[_Connection] = set()
+        self._closed = False
+
+    def perform(self, step: Request | float) -> Awaitable[Any]:
+        """Answers a request, or pauses for that many seconds."""
+        if not isinstance(step, Request):
+            return asyncio.sleep(step)
+        loop = asyncio.get_running_loop()
+        connection = self._current.get(loop)
+        if connection is None or not connection.takes_more():
+            connection = self._connect(loop)
+        return connection.ask(step)
+
+    async def close(self) -> None:
+        self._closed = True
+        loop, tasks = asyncio.get_running_loop(), []
+        for connection in list(self._connections):
+            if connection.loop is loop:
+                connection.close()
+                tasks.append(connection.task)
+            else:
+                with suppress(RuntimeError):  # that loop is closed
+                    connection.loop.call_soon_threadsafe(connection.close)
+        if tasks:
+            await asyncio.wait(tasks)
+
+    def _connect(self, loop: asyncio.AbstractEventLoop) -> "_Connection":
+        if self._closed:
+            raise RuntimeError("the client is closed")
+        if previous := self._current.get(loop):
+            previous.supersede()
+        for orphan in [each for each in list(self._connections) if each.loop.is_closed()]:
+            self._forget(orphan)
+        connection = self._current[loop] = _Connection(self._endpoint, loop, self._forget)
+        self._connections.add(connection)
+        return connection
+
+    def _forget(self, connection: "_Connection") -> None:
+        self._connections.discard(connection)
+        if self._current.get(connection.loop) is connection:
+            self._current.pop(connection.loop, None)
+
+
+class _Connection(asyncio.Protocol):
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        loop: asyncio.AbstractEventLoop,
+        ended: Callable[["_Connection"], None],
+    ) -> None:
+        self.loop = loop
+        self._conversation = Conversation(endpoint)
+        self._unsent: list[tuple[Request, asyncio.Future[Any]]] = []
+        self._transport: asyncio.Transport | None = None
+        self._readable = select.poll()
+        self._paused = self._superseded = False
+        self._alarm: asyncio.TimerHandle | None = None
+        self._alarm_at = math.inf
+        # An empty context, or the connection would keep its first caller's variables alive.
+        self.task = loop.create_task(
+            self._live(endpoint), name="machinery-client", context=contextvars.Context()
+        )
+        self.task.add_done_callback(lambda _: self.close())
+        self.task.add_done_callback(lambda _: ended(self))
+
+    def takes_more(self) -> bool:
+        conversation = self._conversation
+        has_room = len(self._unsent) + len(conversation.awaited) < _MAX_REQUESTS
+        return has_room and conversation.takes_more()
+
+    def ask(self, request: Request) -> asyncio.Future[Any]:
+        answer = self.loop.create_future()
+        if not self._unsent:
+            self.loop.call_soon(self._flush)
+        self._unsent.append((request, answer))
+        if request.deadline < self._alarm_at:
+            self._set_alarm(request.deadline)
+        return answer
+
+    def supersede(self) -> None:
+        """Ends the connection once it has answered what it was asked."""
+        self._superseded = True
+        self._tidy()
+
+    def close(self) -> None:
+        self._conversation.retire("is no longer needed")
+        self._end("the client was closed")
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast("asyncio.Transport", transport)
+        self._readable.register(transport.get_extra_info("socket").fileno(), select.POLLIN)
+        self._transport.write(self._conversation.greeting())
+
+    def data_received(self, data: bytes) -> None:
+        self._conversation.receive(data)
+        self._flush()
+
+    def eof_received(self) -> None:
+        self._end("the server closed it")
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._end(error or "the server closed it")
+
+    def pause_writing(self) -> None:
+        self._paused = True
+
+    def resume_writing(self) -> None:
+        self._paused = False
+        self.loop.call_soon(self._flush)
+
+    async def _live(self, endpoint: Endpoint) -> None:
+        try:
+            async with asyncio.timeout(CONNECT_TIMEOUT_S):
+                await self.loop.create_connection(lambda: self, endpoint.host, endpoint.port)
+        except (OSError, UnicodeError) as error:
+            self._end(error)
+        else:
+            await self.loop.create_future()  # until `_end` or the loop's own end cancels this
+
+    def _flush(self) -> None:
+        conversation = self._conversation
+        while self._unsent and conversation.greeted and not (self._paused or conversation.retired):
+            if not conversation.awaited and self._readable.poll(0):
+                # No reply is due, so this is its end, which a busy loop has yet to notice.
+                self._end("the server closed it")
+            else:
+                self._write()
+        self._tidy()
+
+    def _write(self) -> None:
+        assert self._transport is not None
+        frames, size, taken, frame = [], 0, 0, self._conversation.frame
+        for request, answer in self._unsent:
+            taken += 1
+            if not answer.done():
+                frames.append(frame(request, answer))
+                if (size := size + len(request.body)) > _WRITE_BYTES:
+                    break
+        del self._unsent[:taken]
+        self._transport.write(b"".join(frames))
+
+    def _tidy(self) -> None:
+        conversation = self._conversation
+        if conversation.retired:
+            self._turn_away(math.inf)
+        if (conversation.retired or self._superseded) and not self._busy():
+            self.close()
+
+    def _busy(self) -> bool:
+        return bool(self._unsent or self._conversation.awaited)
+
+    def _turn_away(self, due_by: float) -> None:
+        """Answers the unsent requests with a deadline up to this one."""
+        for request, answer in self._unsent:
+            if request.deadline <= due_by and not answer.done():
+                self._conversation.retire("does not answer")
+                answer.set_result(self._conversation.not_sent())
+        self._unsent = [each for each in self._unsent if not each[1].done()]
+
+    def _set_alarm(self, at: float) -> None:
+        if self._alarm is not None:
+            self._alarm.cancel()
+        self._alarm_at = at
+        self._alarm = self.loop.call_later(max(at - monotonic(), _ALARM_GAP_S), self._on_alarm)
+
+    def _on_alarm(self) -> None:
+        now, conversation = monotonic(), self._conversation
+        conversation.expire(now)
+        self._turn_away(now)
+        deadlines = [each[0].deadline for each in (*self._unsent, *conversation.awaited.values())]
+        self._set_alarm(min(deadlines, default=now + STALE_AFTER_S))
+        self._superseded |= not (deadlines or conversation.takes_more())
+        self._tidy()
+
+    def _end(self, cause: Exception | str) -> None:
+        self._conversation.end(cause)
+        self._turn_away(math.inf)
+        if self._alarm is not None:
+            self._alarm.cancel()
+        if transport := self._transport:
+            self._transport = None
+            transport.abort()
+        self.task.cancel()

@@ -1,0 +1,121 @@
+"""A job as the server last saw it, and the errors that stand for a job without a result."""
+
+from typing import Any, Literal, TypeAlias, TypeVar
+
+import msgspec
+from msgspec import Raw, Struct, field
+
+from machinery.core import variables
+from machinery.core.errors import Broken, MachineFailed, MachineryError
+
+T = TypeVar("T")
+
+State: TypeAlias = Literal[
+    "scheduled", "ready", "locked", "completed", "caught", "cancelled", "incident"
+]
+
+
+class JobStatus(Struct, frozen=True, kw_only=True):
+    """A job at one moment. Times are Unix milliseconds.
+
+    `retries` counts the attempts left. `message` and `error_code` are those of the latest failure.
+    """
+
+    key: int
+    type: str
+    state: State
+    retries: int
+    attempt: int
+    headers: dict[str, str]
+    created_at: int
+    delivery_token: int
+    lock_until: int | None
+    run_at: int | None
+    message: str | None
+    error_code: str | None
+    raw_variables: Raw = field(name="variables")
+    raw_output: Raw = field(name="output")
+
+    @property
+    def is_over(self) -> bool:
+        """Whether the job has ended, or is an incident and so goes no further by itself."""
+        return self.state not in ("scheduled", "ready", "locked")
+
+    @property
+    def variables(self) -> dict[str, Any]:
+        """The input. Integers keep every digit, and fractions are floats."""
+        return variables.decode(bytes(self.raw_variables))
+
+    @property
+    def output(self) -> dict[str, Any] | None:
+        """What the handler returned or attached to its error. None until there is one."""
+        return variables.decode(bytes(self.raw_output))
+
+    def variables_as(self, model: "_Class[T]") -> T:
+        """The input as a dataclass or a model, whose `Decimal` fields keep every digit."""
+        return variables.decode_as(bytes(self.raw_variables), model)
+
+    def output_as(self, model: "_Class[T]") -> T:
+        """The output as a dataclass or a model, whose `Decimal` fields keep every digit."""
+        if self.raw_output == Raw(b"null"):
+            raise ValueError(f"job {self.key} has no output; its state is {self.state}")
+        return variables.decode_as(bytes(self.raw_output), model)
+
+    def __repr__(self) -> str:
+        return f"<JobStatus {self.key} ({self.type}): {self.state}, attempt {self.attempt}>"
+
+
+_Class: TypeAlias = type[T]  # inside the class, `type` is the field
+_decode = msgspec.json.Decoder(JobStatus).decode
+
+
+def read_status(response: bytes) -> JobStatus:
+    try:
+        return _decode(response)
+    except msgspec.DecodeError as error:
+        raise Broken(f"the answer to `get` is no job: {error}") from None
+
+
+class NoResult(MachineryError):
+    """The job has not completed. `job` is its status."""
+
+    _text = "is {job.state}"
+
+    def __init__(self, job: JobStatus) -> None:
+        MachineryError.__init__(self, job)
+        self.job = job
+
+    def __str__(self) -> str:
+        job = self.job
+        # The rest of a message is a traceback, which would be mistaken for the caller's own.
+        headline = (job.message or "").partition("\n")[0]
+        what = f"job {job.key} ({job.type}) {self._text.format(job=job)}"
+        return ": ".join(filter(None, (what, job.error_code, headline)))
+
+
+class JobIncident(NoResult, MachineFailed):
+    """The job spent its attempts or threw a code that nothing catches, and waits for a repair."""
+
+    _text = "is an incident"
+
+    def __init__(self, job: JobStatus) -> None:
+        super().__init__(job)
+        self.reason, self.response = job.message or "", None
+
+
+class JobCaught(NoResult):
+    """The handler threw a code that the job catches. See `job.error_code` and `job.output`."""
+
+    _text = "ended with a caught error"
+
+
+class JobCancelled(NoResult):
+    """The job was cancelled."""
+
+    _text = "was cancelled"
+
+
+class ResultTimeout(NoResult, TimeoutError):
+    """The wait is over, but the job is not. It carries on."""
+
+    _text = "is still {job.state}"

@@ -1,0 +1,99 @@
+"""Turns a job's type, variables and options into the argument of `start`.
+
+Each option is checked here, so that a mistake is named in Python's terms before anything is sent.
+To add one, give it a line in `JobOptions` and a line in `_FIELDS`.
+"""
+
+import difflib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache, partial
+from typing import Any, TypedDict
+
+from machinery.core import options, variables
+from machinery.core.json import as_bytes
+from machinery.core.options import Duration
+
+
+class JobOptions(TypedDict, total=False):
+    """An option that is None takes the server's default."""
+
+    retries: int | None
+    retry_backoff: Duration | Sequence[Duration] | None
+    max_lost_deliveries: int | None
+    catch: Iterable[str] | None
+    headers: Mapping[str, str] | None
+    instance_key: int | None
+    element_id: str | None
+    element_type: str | None
+
+
+def one(job_type: str, values: object, choices: JobOptions) -> bytes:
+    return b"".join((_opening(job_type, choices), variables.encode(values), b"}"))
+
+
+def many(job_type: str, each: Iterable[object], choices: JobOptions) -> list[bytes]:
+    if isinstance(each, Mapping | str | bytes) or not isinstance(each, Iterable):
+        kind = type(each).__name__
+        raise TypeError(f"variables must be a list with one entry for each job, but got {kind}")
+    opening = _opening(job_type, choices)
+    return [b"".join((opening, data, b"}")) for data in variables.encode_each(list(each))]
+
+
+def attempts(option: str, value: int) -> int:
+    if value == 0 and value is not False:
+        raise ValueError(f"{option} counts the first attempt too, so 1 means no retry; got 0")
+    return options.whole(option, value, 1)
+
+
+def _opening(job_type: str, choices: JobOptions) -> bytes:
+    """The argument up to the value of `variables`."""
+    if not choices and isinstance(job_type, str):
+        return _plain_opening(job_type)
+    fields = {"type": options.text("job_type", job_type)}
+    for option, value in choices.items():
+        if option not in _FIELDS:
+            near = difflib.get_close_matches(option, _FIELDS, n=1)
+            hint = f"did you mean {near[0]}?" if near else f"the options are {', '.join(_FIELDS)}"
+            raise TypeError(f"a job has no option {option!r}; {hint}")
+        if value is not None:
+            name, check = _FIELDS[option]
+            fields[name] = check(option, value)
+    return as_bytes(fields)[:-1] + b',"variables":'
+
+
+@lru_cache(maxsize=4096)
+def _plain_opening(job_type: str) -> bytes:
+    return _opening(job_type, {"retries": None})
+
+
+def _backoff_ms(option: str, value: Duration | Sequence[Duration]) -> int | list[int]:
+    if isinstance(value, str) or not isinstance(value, Sequence):
+        return options.milliseconds(option, value)
+    if not value:
+        raise ValueError(f"{option} must hold at least one duration, but got {value!r}")
+    return [options.milliseconds(f"each entry of {option}", wait) for wait in value]
+
+
+def _headers(option: str, value: Mapping[str, str]) -> dict[str, str]:
+    if not isinstance(value, Mapping):
+        raise TypeError(f"{option} must map text to text, but got {value!r}")
+    for name, text in value.items():
+        options.text(f"each name in {option}", name)
+        if text != "":
+            options.text(f"{option}[{name!r}]", text)
+    return dict(value)
+
+
+_FIELDS: dict[str, tuple[str, Callable[[str, Any], Any]]] = {
+    "retries": ("retries", attempts),
+    "retry_backoff": ("retry_backoff_ms", _backoff_ms),
+    "max_lost_deliveries": ("max_lost_deliveries", partial(options.whole, least=1)),
+    "catch": ("catch", options.names),
+    "headers": ("headers", _headers),
+    "instance_key": (
+        "instance_key",
+        partial(options.whole, least=-options.MAX_INT64 - 1, most=options.MAX_INT64),
+    ),
+    "element_id": ("element_id", options.text),
+    "element_type": ("element_type", options.text),
+}

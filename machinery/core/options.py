@@ -1,0 +1,59 @@
+"""Checks options where they are given. An error names the option, the value and the expectation."""
+
+import math
+from collections.abc import Iterable
+from datetime import timedelta
+from typing import TypeAlias
+
+Duration: TypeAlias = float | timedelta
+
+MAX_INT32 = 2**31 - 1
+MAX_INT64 = 2**63 - 1
+DAY_S = 86_400
+_CENTURY_S = 36_500 * DAY_S
+
+
+def seconds(option: str, value: Duration, least: float = 0, most: float = _CENTURY_S) -> float:
+    number = value.total_seconds() if isinstance(value, timedelta) else value
+    if isinstance(number, bool) or not isinstance(number, int | float):
+        raise TypeError(f"{option} must be seconds or a timedelta, but got {value!r}")
+    if not least <= number <= most:
+        bounds = f"at least {least}" if not number > most else f"at most {most}"
+        raise ValueError(f"{option} must be {bounds} seconds, but got {value!r}")
+    return number
+
+
+def milliseconds(option: str, value: Duration) -> int:
+    """Rounds up, so that a short wait never turns into none."""
+    return math.ceil(round(seconds(option, value) * 1000, 3))
+
+
+def whole(option: str, value: int, least: int, most: int = MAX_INT32) -> int:
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise TypeError(f"{option} must be an integer, but got {value!r}")
+    if not least <= value <= most:
+        raise ValueError(f"{option} must be from {least} to {most}, but got {value!r}")
+    return value
+
+
+def text(option: str, value: str, most: int = MAX_INT32) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{option} must be text, but got {value!r}")
+    if not value or value.encode(errors="replace").decode() != value:
+        raise ValueError(f"{option} must be valid Unicode and not empty, but got {value!r}")
+    if len(value) > most:
+        raise ValueError(f"{option} must have at most {most} characters, but has {len(value)}")
+    return value
+
+
+def names(option: str, value: Iterable[str]) -> tuple[str, ...]:
+    if isinstance(value, str) or not isinstance(value, Iterable):
+        raise TypeError(f"{option} must be a list of names, but got {value!r}")
+    return tuple(text(f"each name in {option}", name) for name in value)
+
+
+def address(value: str, example: str) -> str:
+    host, _, port = text("address", value).rpartition(":")
+    if not host or "/" in host or not port.isdecimal() or not 0 < int(port) < 65_536:
+        raise ValueError(f"address must be host:port, such as {example}, but got {value!r}")
+    return value
