@@ -3,7 +3,8 @@
     __main__                        the command: rounds of workloads on systems
     catalog                         the workloads, their sizes and their targets
     scenarios                       what a workload does, written once for all systems
-    rig  child  usage  profiler     one system's processes, and the timed window
+    rig  crew  child                one system's processes, and the timed window
+    usage  profiler                 what those processes spend
     systems  install  peers/        starting each server; the peers' pinned environments
     roles/  adapters/               what runs in the producer and the worker process
     results  host  report/          the JSON, and the tables and the chart made of it

@@ -124,10 +124,8 @@ def _measure(
     workload, order = WORKLOADS[name], list(rows)
     for number in range(1, (rounds or workload.rounds) + 1):
         for key in order:
-            system = SYSTEMS[key]
-            with open_rig(
-                system, workload.load, directory, profiler if system.ours else None
-            ) as rig:
+            system, load = SYSTEMS[key], workload.load_at(rows[key].size)
+            with open_rig(system, load, directory, profiler if system.ours else None) as rig:
                 figures = workload.scenario(rig, rows[key].size)
             rows[key].rounds.append({figure: round(value, 4) for figure, value in figures.items()})
             print(f"{name}, {key}, round {number}: {tables.summary(figures)}", file=sys.stderr)

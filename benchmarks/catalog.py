@@ -30,6 +30,10 @@ class Workload:
     targets: tuple[Target, ...] = ()
     rounds: int = 3
 
+    def load_at(self, size: int) -> Load:
+        """A tiny run has no use for hundreds of workers, which are slow to start."""
+        return replace(self.load, workers=min(self.load.workers, size * 2))
+
 
 ONE_CALL = Load(in_flight=64)
 BATCHES = Load(batch=500)
@@ -42,7 +46,7 @@ def _faster(times: float, peer: str) -> tuple[Target, ...]:
 
 
 def _workers(count: int, load: Load) -> Load:
-    return replace(load, worker_options={"count": count, "max_active_jobs": 10})
+    return replace(load, workers=count, worker_options={"max_active_jobs": 10})
 
 
 def _ours(title: str, jobs: int, load: Load) -> Workload:
@@ -146,7 +150,7 @@ WIDE = {
     ),
     "payload-1m": _ours("1 MiB jobs, 16 in flight", 250, Load(in_flight=16, payload_bytes=2**20)),
     "types": _ours("1,000 job types, one call a job", 15_000, replace(ONE_CALL, types=1000)),
-    "workers": _ours("500 workers, batches", 15_000, _workers(500, BATCHES)),
+    "workers": _ours("500 workers, batches", 8000, _workers(500, BATCHES)),
     "retries": _ours(
         "Every job fails once, batches",
         20_000,

@@ -15,6 +15,7 @@ from typing import Any
 
 from benchmarks import usage
 from benchmarks.child import Child
+from benchmarks.crew import Crew, shares
 from benchmarks.profiler import Profiler
 from benchmarks.systems import Running, System
 
@@ -33,6 +34,7 @@ class Load:
     types: int = 1
     client: str | None = None
     worker: str | None = None
+    workers: int = 1
     worker_options: dict[str, Any] = field(default_factory=dict)
     job_options: dict[str, Any] = field(default_factory=dict)
 
@@ -45,13 +47,13 @@ class Rig:
         self,
         running: Running,
         producer: Child,
-        consumer: Child,
+        crew: Crew,
         load: Load,
         profiler: Profiler | None,
     ) -> None:
         self.running = running
         self.producer = producer
-        self.consumer = consumer
+        self.crew = crew
         self.load = load
         self.types = [f"job-{number}" for number in range(load.types)]
         self.submitted = 0
@@ -63,7 +65,7 @@ class Rig:
         return self.submitted - count
 
     def subscribe(self) -> None:
-        self.consumer.call("subscribe", types=self.types)
+        self.crew.subscribe(self.types)
 
     def submit(self, count: int) -> None:
         self.producer.call(
@@ -84,7 +86,9 @@ class Rig:
     def finish(self, *, last: bool = True) -> float:
         """Waits for every job submitted so far. Returns when the last completion was durable."""
         count, patience_s = self.submitted, self.patience_s
-        self.consumer.call("await_handled", count=count, patience_s=patience_s, last=last)
+        self.crew.await_handled(count, patience_s)
+        if last:
+            self.crew.flush()
         return self.producer.call("await_completed", count=count, patience_s=patience_s)
 
     @contextmanager
@@ -94,12 +98,12 @@ class Rig:
         os.sync()
         spent: Figures = {}
         profiler, pids = self._profiler, self._pids()
-        with profiler.attached(pids[profiler.role]) if profiler else nullcontext():
+        with profiler.attached(pids[profiler.role][0]) if profiler else nullcontext():
             before = usage.cpu_seconds(pids)
             yield spent
             after = usage.cpu_seconds(pids)
         spent.update({role: after[role] - before[role] for role in pids})
-        self.consumer.call("verify", count=self.submitted)
+        self.crew.verify(self.submitted)
 
     def timed(self, count: int, begin: Callable[[], None]) -> Figures:
         """The rate and CPU cost of `count` jobs, from calling `begin` until they are complete."""
@@ -111,8 +115,9 @@ class Rig:
         costs = {f"cpu_{role}_us": each / count * 1e6 for role, each in spent.items()}
         return {"jobs_per_s": count / seconds, "seconds": seconds} | costs
 
-    def _pids(self) -> dict[str, int]:
-        return self.running.pids() | {"producer": self.producer.pid, "worker": self.consumer.pid}
+    def _pids(self) -> dict[str, list[int]]:
+        servers = {role: [pid] for role, pid in self.running.pids().items()}
+        return servers | {"producer": [self.producer.pid], "worker": self.crew.pids}
 
 
 @contextmanager
@@ -132,7 +137,8 @@ def open_rig(
 
         running = stack.enter_context(system.start(directory))
         producer = child("producer:Producer", "producer")
-        consumer = child("consumer:Consumer", "worker")
+        counts = shares(ours.workers)
+        consumers = [child("consumer:Consumer", f"worker-{n}") for n in range(len(counts))]
         producer.call(
             "connect",
             client=f"benchmarks.adapters.{ours.client or system.client}",
@@ -141,10 +147,11 @@ def open_rig(
             in_flight=load.in_flight,
             payload_bytes=load.payload_bytes,
         )
-        consumer.call(
-            "connect",
-            worker=f"benchmarks.adapters.{ours.worker or system.worker}",
-            endpoint=running.endpoint,
-            options=ours.worker_options,
-        )
-        yield Rig(running, producer, consumer, load, profiler)
+        for consumer, count in zip(consumers, counts, strict=True):
+            consumer.call(
+                "connect",
+                worker=f"benchmarks.adapters.{ours.worker or system.worker}",
+                endpoint=running.endpoint,
+                options=ours.worker_options | ({"count": count} if count > 1 else {}),
+            )
+        yield Rig(running, producer, Crew(consumers), load, profiler)

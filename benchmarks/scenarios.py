@@ -123,8 +123,8 @@ def long_history(rig: Rig, events: int) -> Figures:
 
 
 def _waits_ms(rig: Rig, first: int, since: list[float]) -> list[float]:
-    started = rig.consumer.call("start_times", first=first, count=len(since))
-    return [(end - start) * 1000 for start, end in zip(since, started, strict=True)]
+    started = rig.crew.start_times()
+    return [(started[n] - moment) * 1000 for n, moment in enumerate(since, start=first)]
 
 
 def _p99(values: list[float]) -> float:

@@ -9,8 +9,8 @@ from pathlib import Path
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
 
-def cpu_seconds(roots: dict[str, int]) -> dict[str, float]:
-    """User and system time of each process with all its threads and descendants, dead or alive.
+def cpu_seconds(roots: dict[str, list[int]]) -> dict[str, float]:
+    """User and system time of each list of processes, with their descendants, dead or alive.
 
     PostgreSQL works in a process for each connection, and in several more for upkeep.
     """
@@ -25,7 +25,7 @@ def cpu_seconds(roots: dict[str, int]) -> dict[str, float]:
     def total(pid: int) -> int:
         return ticks[pid] + sum(map(total, children[pid]))
 
-    return {name: total(pid) / _TICKS_PER_SECOND for name, pid in roots.items()}
+    return {name: sum(map(total, pids)) / _TICKS_PER_SECOND for name, pids in roots.items()}
 
 
 def peak_resident_mb(pid: int) -> float:

@@ -7,7 +7,6 @@ from contextlib import suppress
 from time import monotonic
 from typing import Any
 
-from benchmarks import BenchmarkError
 from benchmarks.adapters import Endpoint, Variables, Worker
 
 
@@ -23,24 +22,24 @@ class Consumer:
     async def subscribe(self, types: list[str]) -> None:
         await self._worker.subscribe(types)
 
-    async def await_handled(self, count: int, patience_s: float, last: bool) -> None:
-        """Returns once handlers have seen `count` distinct jobs. Nothing polls meanwhile."""
-        self._goal = count
-        while (seen := len(self._started)) < count:
-            self._reached.clear()
+    async def handled(self, goal: int, wait_s: float) -> int:
+        """How many distinct jobs were seen, as soon as that is `goal` or else after the wait."""
+        self._goal = goal
+        self._reached.clear()
+        if len(self._started) < goal:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._reached.wait(), patience_s)
-            if len(self._started) == seen and not self._reached.is_set():
-                raise BenchmarkError(f"handlers saw {seen} of {count} jobs")
-        if last:
-            await self._worker.flush()
+                await asyncio.wait_for(self._reached.wait(), wait_s)
+        self._goal = math.inf
+        return len(self._started)
 
-    async def verify(self, count: int) -> None:
-        if wrong := self._started.keys() ^ range(count):
-            raise BenchmarkError(f"jobs that never ran or were never sent: {sorted(wrong)[:10]}")
+    async def flush(self) -> None:
+        await self._worker.flush()
 
-    async def start_times(self, first: int, count: int) -> list[float]:
-        return [self._started[n] for n in range(first, first + count)]
+    async def numbers(self) -> list[int]:
+        return list(self._started)
+
+    async def start_times(self) -> list[tuple[int, float]]:
+        return list(self._started.items())
 
     def _note(self, variables: Variables) -> None:
         self._started.setdefault(variables["n"], monotonic())
