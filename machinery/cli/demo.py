@@ -1,0 +1,19 @@
+"""`machinery demo`."""
+
+import os
+
+import click
+
+
+@click.command()
+def demo() -> None:
+    """Watch a shop's jobs run, fail, retry and be repaired.
+
+    It uses a temporary database and free ports, and leaves nothing behind.
+    """
+    # gRPC's core would write a line of its own into the story when the server restarts.
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+    # Imported here, so that `machinery --help` does not load gRPC.
+    from machinery.cli.demo_story import tell
+
+    tell()

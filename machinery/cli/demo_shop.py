@@ -1,0 +1,60 @@
+"""The demo's application: the handlers of a small shop whose suppliers have their bad moments."""
+
+import asyncio
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from machinery.worker import FailJob, Job, Worker
+
+_GATEWAY_RECOVERS_AT_ATTEMPT = 3
+
+
+@dataclass
+class Payment:
+    order: str
+    amount: Decimal
+
+
+class Shop:
+    def __init__(self, address: str) -> None:
+        self.export_began = asyncio.Event()
+        self.export_may_end = asyncio.Event()
+        self.exports = 0
+        self.worker = Worker(address, name="shop")
+        self.worker.register("send_receipt", send_receipt)
+        self.worker.register("charge_card", charge_card)
+        self.worker.register("print_label", print_label)
+        self.worker.register("export_ledger", self.export_ledger)
+        self.worker.register("resize_photo", resize_photo, max_active_jobs=500)
+
+    async def export_ledger(self, job: Job) -> dict[str, Any]:
+        self.exports += 1
+        self.export_began.set()
+        await self.export_may_end.wait()
+        return {"rows": 18_204}
+
+
+async def send_receipt(job: Job) -> dict[str, Any]:
+    await asyncio.sleep(0.2)
+    return {"sent_to": job.variables["email"]}
+
+
+async def charge_card(job: Job) -> dict[str, Any]:
+    payment = job.variables_as(Payment)
+    await asyncio.sleep(0.2)
+    if job.attempt < _GATEWAY_RECOVERS_AT_ATTEMPT:
+        raise ConnectionError("the gateway is down")
+    return {"charged": payment.amount}
+
+
+async def print_label(job: Job) -> dict[str, Any]:
+    postcode = job.variables["postcode"]
+    await asyncio.sleep(0.2)
+    if not postcode.isdecimal():
+        raise FailJob(f"no such postcode: {postcode}", retries=0)  # trying again would not help
+    return {"parcel": f"DE-{postcode}-0042"}
+
+
+async def resize_photo(job: Job) -> dict[str, Any]:
+    return {"width": job.variables["width"] // 2}

@@ -1,0 +1,107 @@
+"""Runs a node on a clock that stands still until it is moved. All of it runs on the node's loop.
+
+The clock moves only while nothing else does, and never past a timer. So each handler runs at the
+very time that it would in production, and a test gives the same history every time.
+"""
+
+import asyncio
+import math
+from time import monotonic
+
+from machinery.server.node import Node
+from machinery.server.settings import JOBS, Settings
+from machinery.testing.workers import deferred_jobs
+from machinery.worker import Worker
+from machinery_jobs.calls import ExtendLock
+
+_POLL_S = 0.0005
+
+
+class Director:
+    def __init__(self, settings: Settings, now_ms: int, timeout_s: float) -> None:
+        self.settings = settings
+        self.now_ms = now_ms
+        self.crew: set[Worker] = set()
+        self.node: Node
+        self._timeout_s = timeout_s
+
+    def clock(self) -> int:
+        return self.now_ms
+
+    async def settle(self) -> set[int]:
+        """Returns once nothing can happen without time passing, with the deferred jobs' keys."""
+        deadline = monotonic() + self._timeout_s
+        while True:
+            # Timers are read first, since the rest must be judged with no `await` in between.
+            before = self._all_idle()
+            due = await self._next_timer(set()) <= self.now_ms
+            deferred = [deferred_jobs(worker) for worker in list(self.crew)]
+            keys = set().union(*filter(None, deferred))
+            running = self._locked_jobs() - keys
+            if before and self._all_idle() and not (due or running or None in deferred):
+                return keys
+            if monotonic() > deadline:
+                cause = f"; the jobs {sorted(running)[:10]} still run" if running else ""
+                raise TimeoutError(f"work was still going on after {self._timeout_s:g} s{cause}")
+            if due:
+                for automaton in self.node.automata.values():
+                    await automaton.timers.fire_due()
+            await asyncio.sleep(_POLL_S)
+
+    async def advance(self, duration_ms: int) -> None:
+        until = self.now_ms + duration_ms
+        while await self._step(until):
+            pass
+
+    async def drain(self, max_stops: int) -> None:
+        for _ in range(max_stops + 1):
+            if not await self._step(math.inf):
+                return
+        raise RuntimeError(
+            f"timers were still being set after {max_stops} stops of the clock; use advance() for"
+            " work that never ends, or raise max_stops"
+        )
+
+    async def _step(self, until: float) -> bool:
+        """Settles, then moves to the next timer or to `until`. Says whether the clock moved."""
+        deferred = await self.settle()
+        goal = min(await self._next_timer(deferred), until)
+        if goal == math.inf or goal <= self.now_ms:
+            return False
+        if deferred:
+            await self._keep_locked(deferred, int(goal))
+        self.now_ms = int(goal)
+        return True
+
+    async def _keep_locked(self, deferred: set[int], until: int) -> None:
+        """Stands in for the workers, who renew locks by a clock that knows nothing of our leaps."""
+        jobs, longest = self.node.automata[JOBS], self.settings.max_lock_duration_ms
+        holders = {
+            key: stream.client_id
+            for stream in self.node.streams.dispatcher.streams.values()
+            for key in stream.slots & deferred
+        }
+        while holders:
+            lapses = [((await jobs.describe(key)).timer or math.inf, key) for key in holders]
+            lapse, key = min(lapses)
+            if not self.now_ms < lapse <= until:
+                return
+            self.now_ms = int(lapse) - 1
+            answer = await jobs.call(key, ExtendLock(holders[key], longest))
+            if answer.lock_until in (None, lapse):
+                del holders[key]
+
+    async def _next_timer(self, but_not_of: set[int]) -> float:
+        deadlines: list[float] = [math.inf]
+        for automaton in self.node.automata.values():
+            engine = automaton.engine
+            timers = await engine.store.timers(engine.namespace, len(but_not_of) + 1)
+            deadlines += [deadline for deadline, key in timers if key not in but_not_of]
+        return min(deadlines)
+
+    def _all_idle(self) -> bool:
+        return all(automaton.engine.idle for automaton in self.node.automata.values())
+
+    def _locked_jobs(self) -> set[int]:
+        streams = self.node.streams.dispatcher.streams.values()
+        return set().union(*(stream.slots for stream in streams))

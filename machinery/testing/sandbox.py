@@ -1,0 +1,152 @@
+"""The class that applications' tests use. Its methods are safe from any thread or event loop."""
+
+import asyncio
+import os
+import tempfile
+from collections.abc import Coroutine
+from concurrent.futures import Future
+from contextlib import AsyncExitStack
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+
+from machinery.client import AsyncClient, Client
+from machinery.core import json, options
+from machinery.core.options import Duration
+from machinery.core.steps import wall_clock
+from machinery.server.node import run_node
+from machinery.server.settings import Settings
+from machinery.testing.director import Director
+from machinery.testing.loop import spawn
+from machinery.testing.workers import Running
+from machinery.worker import Receipt, Worker
+from machinery.worker.receipt import new_answer, receipt_for
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_MILLISECOND = timedelta(milliseconds=1)
+
+
+class Sandbox:
+    """The real server in this process, on a temporary database and free ports.
+
+    Its clock begins at `start`, or at the present, and moves only when the test moves it. `timeout`
+    is the real time for which it waits for running handlers. Other keywords are server settings.
+
+    `settle`, `advance` and `drain` block in a plain test. In a coroutine, await them.
+    """
+
+    client: Client
+    async_client: AsyncClient
+    grpc_address: str
+    thrift_address: str
+    http_address: str
+
+    def __init__(
+        self, *, start: datetime | None = None, timeout: Duration = 30, **settings: Any
+    ) -> None:
+        timeout_s = options.seconds("timeout", timeout, 0.001)
+        now_ms = wall_clock() if start is None else _milliseconds(start)
+        self._director = Director(_settings(settings), now_ms, timeout_s)
+        self._own_database = "database" in settings
+        self._stack: AsyncExitStack | None = None
+
+    @property
+    def now(self) -> datetime:
+        """The time on the server's clock."""
+        return _EPOCH + self._director.now_ms * _MILLISECOND
+
+    def running(self, worker: Worker) -> Running:
+        """Runs the worker's handlers against this sandbox, whatever address it was given.
+
+        Use it in `with`, or in `async with` to have coroutine handlers on the test's own loop.
+        """
+        self._check_open()
+        if not isinstance(worker, Worker):
+            raise TypeError(f"worker must be a Worker, but got {worker!r}")
+        return Running(worker, self.grpc_address, self._director.crew)
+
+    def settle(self) -> Receipt:
+        """Waits until all that can run now has run, and its outcome is stored."""
+        self._check_open()
+        return _receipt(self._director.settle())
+
+    def advance(self, duration: Duration) -> Receipt:
+        """Moves the clock by seconds or a timedelta. It stops at each timer, and settles there."""
+        self._check_open()
+        return _receipt(self._director.advance(options.milliseconds("duration", duration)))
+
+    def drain(self, *, max_stops: int = 1000) -> Receipt:
+        """Advances until no timer is left: every delay and backoff is then over."""
+        self._check_open()
+        return _receipt(self._director.drain(options.whole("max_stops", max_stops, 0)))
+
+    def __enter__(self) -> Self:
+        spawn(self._open()).result()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        spawn(self._close()).result()
+
+    async def __aenter__(self) -> Self:
+        await asyncio.wrap_future(spawn(self._open()))
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.async_client.close()
+        await asyncio.wrap_future(spawn(self._close()))
+
+    def _check_open(self) -> None:
+        if self._stack is None:
+            raise RuntimeError("the sandbox is not running; use `with Sandbox() as sandbox:`")
+
+    async def _open(self) -> None:
+        if self._stack is not None:
+            raise RuntimeError("the sandbox is already running")
+        director, settings = self._director, self._director.settings
+        async with AsyncExitStack() as stack:
+            if not self._own_database:
+                directory = stack.enter_context(tempfile.TemporaryDirectory(prefix="machinery-"))
+                database = str(Path(directory, "machinery.db"))
+                settings = msgspec.structs.replace(settings, database=database)
+            director.node = await stack.enter_async_context(run_node(settings, director.clock))
+            addresses = director.node.addresses
+            self.grpc_address, self.http_address = addresses["grpc"], addresses["http"]
+            self.thrift_address = addresses["thrift"]
+            self.client = stack.enter_context(Client(self.thrift_address))
+            self.async_client = await stack.enter_async_context(AsyncClient(self.thrift_address))
+            self._stack = stack.pop_all()
+
+    async def _close(self) -> None:
+        stack, self._stack = self._stack, None
+        if stack is not None:
+            await stack.aclose()
+            await self._director.node.stopped()  # raises if a part of the node has crashed
+
+
+def _receipt(work: Coroutine[Any, Any, object]) -> Receipt:
+    answer = new_answer()
+
+    def finish(outcome: Future[object]) -> None:
+        error = outcome.exception()
+        answer.set_result(error if isinstance(error, Exception) else None)
+
+    spawn(work).add_done_callback(finish)
+    return receipt_for(answer, None)
+
+
+def _milliseconds(start: datetime) -> int:
+    if not isinstance(start, datetime) or start.utcoffset() is None or start < _EPOCH:
+        raise ValueError(f"start must be a datetime with a time zone, after 1970; got {start!r}")
+    return (start - _EPOCH) // _MILLISECOND
+
+
+def _settings(given: dict[str, Any]) -> Settings:
+    values = {"grpc_port": 0, "thrift_port": 0, "http_port": 0} | given
+    if isinstance(database := given.get("database"), os.PathLike):
+        values["database"] = os.fspath(database)
+    try:
+        return msgspec.convert(values, Settings)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"bad settings {given}: {json.explain(error, Settings)}") from None
