@@ -11,6 +11,7 @@ _COMMANDS = {
     "serve": "machinery.cli.serve:serve",
     "processor": "machinery.cli.processor:processor",
     "worker": "machinery.cli.worker:worker",
+    "demo": "machinery.cli.demo:demo",
 }
 
 
