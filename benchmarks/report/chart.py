@@ -39,7 +39,8 @@ def draw(results: Results) -> str | None:
     shapes = [_text(MARGIN, y - 6, TITLE, 'font-size="17" font-weight="bold"')]
     for title, group in groups.items():
         y += GAP + LINE
-        shapes.append(_text(MARGIN, y - 3, title, 'font-weight="bold"'))
+        caveat = " (from separate runs)" if len({row.run for row in group.values()}) > 1 else ""
+        shapes.append(_text(MARGIN, y - 3, title + caveat, 'font-weight="bold"'))
         for system, row in group.items():
             y += LINE
             shapes += _bar(y, system, row.median(RATE), scale)

@@ -1,0 +1,96 @@
+"""The benchmark at a tiny scale, on our own systems. Nothing here looks at a speed."""
+
+import dataclasses
+import json
+import shutil
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import pytest
+
+from benchmarks import ROOT, BenchmarkError, results
+from benchmarks.catalog import WORKLOADS, Target
+from benchmarks.report import tables
+from benchmarks.rig import Load, open_rig
+from benchmarks.systems import SYSTEMS
+from tests.support.thrift import Jobs
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmark reads /proc")
+
+
+def command(module, *arguments):
+    done = subprocess.run(
+        [sys.executable, "-m", module, *map(str, arguments)],
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.fixture
+def rig(tmp_path):
+    with open_rig(SYSTEMS["machinery"], Load(), tmp_path) as rig:
+        rig.warm_up(20)
+        rig.patience_s = 0.2
+        yield rig
+
+
+@pytest.mark.timeout(300)
+def test_every_workload_of_ours_runs_and_reaches_the_docs(tmp_path):
+    data, output = tmp_path / "data", tmp_path / "run.json"
+    page = shutil.copy(ROOT / "docs" / "performance.md", tmp_path)
+    options = ["--scale=0.001", "--rounds=1", f"--directory={data}", f"--output={output}"]
+    printed = command("benchmarks", "--system=machinery", "--system=echo", *options)
+    command("benchmarks.report", output, f"--page={page}", "--with-trials")
+
+    assert json.loads(output.read_text()).keys() == WORKLOADS.keys()
+    for workload in WORKLOADS.values():
+        assert workload.title in printed
+        assert workload.title in (tmp_path / "performance.md").read_text()
+    ElementTree.parse(tmp_path / "performance.svg")
+    assert not list(data.iterdir())
+
+
+def test_a_job_that_no_handler_saw_fails_the_run(rig):
+    rig.reserve(1)
+    with pytest.raises(BenchmarkError, match="handlers saw 3 of 4 jobs"):
+        rig.finish()
+
+
+def test_a_job_that_the_store_does_not_have_as_completed_fails_the_run(rig):
+    jobs = Jobs(rig.running.server)
+    key = jobs.start(rig.types[0], {"n": rig.reserve(1)})
+    jobs.wait_for(key, "completed")
+    jobs.destroy(key)
+    with pytest.raises(BenchmarkError, match="the store has 3 completed jobs, not 4"):
+        rig.finish()
+
+
+def row(run, **figures):
+    rounds = [dict(zip(figures, each, strict=True)) for each in zip(*figures.values(), strict=True)]
+    return results.Row(run, "commit", {}, {}, 1, False, rounds)
+
+
+def test_a_target_compares_medians_with_the_better_peer():
+    rows = {
+        "machinery": row("first", p99_ms=[1, 2, 90]),
+        "bullmq": row("first", p99_ms=[8, 8, 8]),
+        "pgqueuer": row("first", p99_ms=[3, 3, 3]),
+    }
+    target = Target("p99_ms", at_most=0.5, peers=("bullmq", "pgqueuer"))
+    verdict = results.judge(target, rows)
+    assert (verdict.peer, verdict.ratio, verdict.met) == ("pgqueuer", 2 / 3, False)
+    assert results.judge(dataclasses.replace(target, peers=("bullmq",)), rows).met
+
+
+def test_a_partial_run_keeps_other_rows_and_its_ratio_is_marked(tmp_path):
+    path = tmp_path / "results.json"
+    first = {system: row("first", jobs_per_s=[100]) for system in ("machinery", "pgqueuer")}
+    results.update(path, {"batches": first, "drain": first})
+    merged = results.update(path, {"drain": {"machinery": row("second", jobs_per_s=[300])}})
+
+    ratios = [(cells[3], cells[5]) for cells in tables.targets(merged).rows]
+    assert ratios == [("1.00x", "missed"), ("3.00x †", "met")]
