@@ -66,5 +66,8 @@ def _status_and_headers(request: Request, invocation: Invocation) -> tuple[int, 
         return 200, woody.write(error_class=woody.BUSINESS_ERROR, error_reason=type(error).__name__)
     if not any(name.startswith(woody.PREFIXES) for name in request.headers):
         return 200, {}
-    status, error_class = _ERROR_CLASSES.get(type(error), (500, woody.UNEXPECTED))
+    status, error_class = next(
+        (answer for kind, answer in _ERROR_CLASSES.items() if isinstance(error, kind)),
+        (500, woody.UNEXPECTED),
+    )
     return status, woody.write(error_class=error_class, error_reason=str(error))

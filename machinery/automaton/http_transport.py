@@ -1,9 +1,10 @@
 """Pooled HTTP connections to a processor, with Woody's headers and error classes."""
 
 import aiohttp
+from aiohttp.http import HttpProcessingError
 
 from machinery.automaton import woody
-from machinery.core.errors import Broken
+from machinery.automaton.remote import NotServed, check_answers
 from machinery.wire.framing import Garbled, Header, MessageReader
 
 _RETRY_STATUSES = {408, 429, 502, 503, 504}
@@ -28,8 +29,7 @@ class HttpTransport:
             cookie_jar=aiohttp.DummyCookieJar(),
         )
 
-    async def exchange(self, message: bytes, seconds: float) -> tuple[Header, bytes]:
-        reader = MessageReader(self._max_message_bytes, framed=False)
+    async def exchange(self, sent: Header, message: bytes, seconds: float) -> tuple[Header, bytes]:
         try:
             async with self._session.post(
                 self._url,
@@ -39,19 +39,33 @@ class HttpTransport:
             ) as response:
                 if response.status != 200:
                     raise _error_of(response)
-                async for chunk in response.content.iter_any():
-                    reader.feed(chunk)
-                    for reply in reader:
-                        return reply
-        except aiohttp.ClientError as error:
+                reply = await self._read(response)
+        except (aiohttp.ClientError, HttpProcessingError) as error:
             # The error's own text can hold the URL, and with it a password.
             raise ConnectionError(
                 getattr(error, "strerror", None) or type(error).__name__
             ) from None
-        raise Garbled("the body is not a whole Thrift message")
+        check_answers(reply[0], sent)
+        return reply
 
     async def close(self) -> None:
         await self._session.close()
+
+    async def _read(self, response: aiohttp.ClientResponse) -> tuple[Header, bytes]:
+        """Reads to the end of the body, or else the connection could not be used again."""
+        reader = MessageReader(self._max_message_bytes, framed=False)
+        reply = None
+        async for chunk in response.content.iter_any():
+            reader.feed(chunk)
+            reply = reply or next(iter(reader), None)
+            if reply and reader.pending_bytes:
+                raise Garbled("the body holds more than one Thrift message")
+        if reply:
+            return reply
+        if response.content_length is None and "Transfer-Encoding" not in response.headers:
+            # Only the connection's end marked the body's, so the processor may have died in it.
+            raise ConnectionResetError("it closed the connection")
+        raise Garbled("the body is not a whole Thrift message")
 
 
 def _error_of(response: aiohttp.ClientResponse) -> Exception:
@@ -65,4 +79,4 @@ def _error_of(response: aiohttp.ClientResponse) -> Exception:
     )
     if response.status in _RETRY_STATUSES and not passed_on:
         return ConnectionError(text)
-    return Broken(f"the processor answered {text}")
+    return NotServed(f"the processor answered {text}")

@@ -12,7 +12,16 @@ from thriftpy2.thrift import TMessageType
 
 from machinery.core.checks import checked
 from machinery.core.errors import Broken, OutcomeUnknown, Refused, Unavailable
-from machinery.core.steps import Call, Clock, History, Outcome, Snapshot, StaleSnapshot, Stimulus
+from machinery.core.steps import (
+    Call,
+    Clock,
+    History,
+    Outcome,
+    Snapshot,
+    StaleSnapshot,
+    Stimulus,
+    Timeout,
+)
 from machinery.wire import codec
 from machinery.wire.framing import Garbled, Header
 from machinery.wire.idl import extended, standard
@@ -22,13 +31,23 @@ from machinery.wire.steps import arguments_to_wire, result_from_wire
 log = logging.getLogger(__name__)
 
 
+class NotServed(Broken):
+    """An HTTP error took the place of the reply. Woody servers report an unknown method so."""
+
+
 class Transport(Protocol):
     framed: bool
 
-    async def exchange(self, message: bytes, seconds: float) -> tuple[Header, bytes]:
-        """Raises `OSError` if the processor is unreachable, else `Garbled` or `Broken`."""
+    async def exchange(self, sent: Header, message: bytes, seconds: float) -> tuple[Header, bytes]:
+        """Raises `OSError` if the processor is unreachable, else `Garbled` or `NotServed`."""
 
     async def close(self) -> None: ...
+
+
+def check_answers(reply: Header, sent: Header) -> None:
+    named = reply.name == sent.name or reply.kind == TMessageType.EXCEPTION
+    if not (named and reply.sequence == sent.sequence):
+        raise Garbled("it answers another request")
 
 
 class RemoteProcessor:
@@ -52,11 +71,32 @@ class RemoteProcessor:
         self._max_message_bytes = max_message_bytes
         self._sequences = itertools.count(1)
         self._away = False
+        self._back_at = 0
 
     async def step(
         self, memory: History | None, stimulus: Stimulus, now: int, snapshot_wanted: bool = False
     ) -> Outcome:
-        history = memory or History([])
+        # The wait for a turn is timed apart. If it counted against the processor's time, a long
+        # queue would leave each step too little of it, and none would ever finish.
+        try:
+            async with asyncio.timeout(self._timeout_ms / 1000):
+                await self._slots.acquire()
+        except TimeoutError:
+            problem = f"the processor of {self._namespace} is busy"
+            raise Unavailable(f"{problem} (no turn in {self._timeout_ms} ms); retry") from None
+        try:
+            return await self._step(memory or History([]), stimulus, now, snapshot_wanted)
+        finally:
+            self._slots.release()
+
+    async def close(self) -> None:
+        await self._transport.close()
+
+    async def _step(
+        self, history: History, stimulus: Stimulus, now: int, snapshot_wanted: bool
+    ) -> Outcome:
+        if isinstance(stimulus, Timeout):  # no call was taken while the processor was away
+            stimulus = Timeout(max(stimulus.available_since, now if self._away else self._back_at))
         arguments = [arguments_to_wire(history, stimulus, now, snapshot_wanted)]
         if snapshot := history.snapshot:
             arguments.append(standard.Snapshot(snapshot.version, snapshot.body))
@@ -66,6 +106,8 @@ class RemoteProcessor:
             result = await self._invoke(method, arguments)
         except UnknownMethod as error:
             raise StaleSnapshot if snapshot else Broken(f"the processor said: {error}") from None
+        except NotServed as error:
+            raise StaleSnapshot if snapshot else error from None
         except Refused as error:
             raise Broken(f"the processor said: {error}") from None
         except OutcomeUnknown as error:
@@ -78,18 +120,15 @@ class RemoteProcessor:
         outcome.memory = history
         return outcome
 
-    async def close(self) -> None:
-        await self._transport.close()
-
     async def _invoke(self, method: str, arguments: list[Any]) -> Any:
         service, transport = extended.SnapshotProcessor, self._transport
         sent = Header(method, TMessageType.CALL, next(self._sequences) % 2**31)
         args = getattr(service, f"{method}_args")(*arguments)
         seconds = self._timeout_ms / 1000
         try:
-            async with asyncio.timeout(seconds), self._slots:
+            async with asyncio.timeout(seconds):
                 message = codec.encode(sent, args, framed=transport.framed)
-                header, body = await transport.exchange(message, seconds)
+                header, body = await transport.exchange(sent, message, seconds)
         except OSError as error:
             cause = str(error.strerror or error) or f"no reply in {self._timeout_ms} ms"
             problem = f"the processor of {self._namespace} is unreachable ({cause})"
@@ -101,7 +140,5 @@ class RemoteProcessor:
             raise Broken(f"the processor's reply is malformed: {error}") from None
         if self._away:
             log.info("the processor of %s is back", self._namespace)
-            self._away = False
-        if header.kind == TMessageType.REPLY and header != (method, header.kind, sent.sequence):
-            raise Broken("the processor's reply is malformed: it answers another request")
+            self._away, self._back_at = False, self._clock()
         return read_reply(header.kind, body, getattr(service, f"{method}_result"))

@@ -1,12 +1,14 @@
 """Pooled TCP connections to a processor.
 
 Stock Thrift servers answer one request of a connection at a time, so each exchange has a connection
-to itself. One that was abandoned is closed, and its late reply can reach no other request.
+to itself. One that was abandoned is closed, and its late reply can reach no other request. So
+is one whose reply had the wrong sequence id, because the right one may be yet to come.
 """
 
 import asyncio
 from typing import cast
 
+from machinery.automaton.remote import check_answers
 from machinery.wire.framing import Garbled, Header, MessageReader
 
 
@@ -17,10 +19,11 @@ class TcpTransport:
         self._max_message_bytes = max_message_bytes
         self._idle: list[_Connection] = []
 
-    async def exchange(self, message: bytes, seconds: float) -> tuple[Header, bytes]:
+    async def exchange(self, sent: Header, message: bytes, seconds: float) -> tuple[Header, bytes]:
         connection = await self._connection()
         try:
             reply = await connection.exchange(message)
+            check_answers(reply[0], sent)
         except BaseException:
             connection.transport.abort()
             raise

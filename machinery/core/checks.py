@@ -10,6 +10,8 @@ from machinery.core.times import LAST_MS
 MAX_NAME_BYTES = 1024
 # What a reply needs beside the one event or response in it.
 _ENVELOPE_BYTES = 256
+# The most that a result's label, tag, version and reason of failure take.
+_NAMES_BYTES = 5 * MAX_NAME_BYTES + 16_384
 
 
 def checked(outcome: Outcome, max_message_bytes: int) -> Outcome:
@@ -31,11 +33,12 @@ def checked(outcome: Outcome, max_message_bytes: int) -> Outcome:
     version, snapshot = outcome.snapshot or ("", b"")
     _check_name("the snapshot's version", version)
     most = max_message_bytes - _ENVELOPE_BYTES
-    if len(snapshot) > most:
+    sizes = [len(body) for body in (*outcome.events, outcome.response) if isinstance(body, bytes)]
+    size = max(sizes, default=0)
+    _require(size <= most, f"an event or response of {size} bytes exceeds max_message_bytes")
+    # It may have to share a reply with the rest of the result, and only it can be done without.
+    if len(snapshot) + sum(sizes) + 4 * len(sizes) > most - _NAMES_BYTES:
         outcome.snapshot = None
-    for body in (*outcome.events, outcome.response):
-        size = len(body) if isinstance(body, bytes) else 0
-        _require(size <= most, f"an event or response of {size} bytes exceeds max_message_bytes")
     return outcome
 
 

@@ -70,6 +70,7 @@ def _transport(name: str, url: str, max_message_bytes: int) -> Transport:
     try:
         parts = urlsplit(url)
         scheme, host, port = parts.scheme, parts.hostname, parts.port
+        (host or "").encode("idna")  # or else every step would raise, and fail its machine
     except ValueError:
         scheme, host, port = "", None, None
     if host and scheme in ("http", "https"):
