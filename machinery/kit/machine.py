@@ -13,11 +13,15 @@ State = TypeVar("State")
 
 
 def _snake_case(qualified_name: str) -> str:
-    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", qualified_name.rpartition(".")[2]).lower()
+    name = qualified_name.rpartition(".")[2]
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
 
 
 class Event(Struct, tag_field="event", tag=_snake_case, frozen=True, omit_defaults=True):
-    """Something that happened. `LockExtended` is stored as `{"event": "lock_extended", …}`."""
+    """Something that happened. `LockExtended` is stored as `{"event": "lock_extended", …}`.
+
+    A field at its default is not stored, so changing a default changes what old events mean.
+    """
 
 
 class Call(Struct, tag_field="call", tag=_snake_case, frozen=True, forbid_unknown_fields=True):
@@ -33,6 +37,9 @@ class Machine(Generic[State]):
     JSON is decoded into the types with which you annotate `arg`, `call` and `event`; what does not
     fit is refused before your code sees it. Raise `Refused` to turn down a request yourself, and
     `Unavailable` to have it retried. Any other exception fails the machine.
+
+    One instance serves all machines of a namespace, from several threads, so it must keep nothing
+    about any of them. A decision can be asked for again if its result was not stored.
     """
 
     # Snapshots of another version are dropped. By default it is a hash of the modules that define
@@ -40,11 +47,11 @@ class Machine(Generic[State]):
     version: str | None = None
 
     def start(self, machine_id: int, arg: Any, now: int) -> Sequence[Event]:
-        """The first events of a machine, at least one."""
+        """The first events of a machine, at least one. `now` is in Unix milliseconds."""
         raise NotImplementedError
 
     def call(self, state: State, call: Any, now: int) -> tuple[Sequence[Event], object]:
-        """The events that a call causes, and its answer."""
+        """The events that a call causes, and its answer: bytes, or anything that JSON can hold."""
         raise Refused("this machine takes no calls")
 
     def timeout(self, state: State, signal: Timeout, now: int) -> Sequence[Event]:
@@ -52,7 +59,7 @@ class Machine(Generic[State]):
         raise NotImplementedError
 
     def repair(self, state: State, arg: Any, now: int) -> Sequence[Event]:
-        """The events that get a failed machine going again."""
+        """The events that get a failed machine going again. With none, it goes on as it was."""
         return ()
 
     def refuse(self, reason: str) -> object:
@@ -64,7 +71,7 @@ class Machine(Generic[State]):
         raise NotImplementedError
 
     def timer(self, state: State) -> int | None:
-        """When `timeout` is due."""
+        """When `timeout` is due, in Unix milliseconds. It is asked after every step."""
         return None
 
     def tag(self, state: State, event: Any) -> str | None:

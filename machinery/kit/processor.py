@@ -1,14 +1,14 @@
 """Makes a processor of a kit machine: decode, decide, fold, and read the action off the state."""
 
-import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, get_type_hints
+from typing import Any
 
 import msgspec
 
 from machinery.core import json
 from machinery.core.errors import Broken, Refused, Unavailable
 from machinery.core.steps import Call, History, Init, Outcome, Stimulus, Timeout
+from machinery.kit.guard import Guard, input_type
 from machinery.kit.machine import Event, Machine
 from machinery.kit.snapshots import Snapshots
 
@@ -19,13 +19,13 @@ class KitProcessor:
     inline = True
 
     def __init__(self, machine: Machine[Any], *, distrust: bool = False) -> None:
-        """With `distrust`, each new event is folded as it will be read back from the store."""
-        self._machine = machine
+        """With `distrust`, the machine is checked for mistakes, now and at each step."""
+        self._machine = Guard(machine) if distrust else machine
         self._distrust = distrust
-        self._read_start = _reader(machine.start)
-        self._read_call = _reader(machine.call)
-        self._read_repair = _reader(machine.repair)
-        event_type = _second_parameter_type(machine.apply)
+        self._read_start = _reader(input_type(machine, "start"))
+        self._read_call = _reader(input_type(machine, "call"))
+        self._read_repair = _reader(input_type(machine, "repair"))
+        event_type = input_type(machine, "apply")
         self._read_event = msgspec.json.Decoder(event_type).decode
         self._snapshots = Snapshots(machine, event_type)
 
@@ -35,7 +35,7 @@ class KitProcessor:
         machine = self._machine
         state = self._fold(memory) if isinstance(memory, History) else memory
         events: Sequence[Event]
-        response = None
+        response = fired = None
         if isinstance(stimulus, Call):
             body = stimulus.body
             serialised = isinstance(body, bytes)
@@ -49,19 +49,17 @@ class KitProcessor:
         elif isinstance(stimulus, Init):
             events = machine.start(stimulus.id, self._read_start(stimulus.arg), now)
             if not events:
-                raise Broken("start returned no event, so the machine has no state")
+                raise Broken("`start` returned no event, so the machine has no state")
         elif isinstance(stimulus, Timeout):
             events = machine.timeout(state, stimulus, now)
-            if not events and machine.timer(state) is not None:
-                raise Broken("timeout returned no event, so the timer would fire for ever")
+            if self._distrust or not events:
+                fired = machine.timer(state)
         else:
             events = machine.repair(state, self._read_repair(stimulus.arg), now)
         bodies, tag = [], None
         try:
             for event in events:
                 bodies.append(_encode(event))
-                if self._distrust:
-                    event = self._read_event(bodies[-1])
                 state = machine.apply(state, event)
                 if (name := machine.tag(state, event)) is not None:
                     if tag is not None:
@@ -71,6 +69,8 @@ class KitProcessor:
             failure = machine.failure(state)
         except (Refused, Unavailable) as error:  # too late: the state may have changed in place
             raise Broken(f"only a decision may raise {type(error).__name__}: {error}") from error
+        if fired is not None and timer == fired and failure is None:
+            raise Broken("`timeout` neither moved nor cleared the timer, so it would fire for ever")
         snapshot = self._snapshots.take(state) if snapshot_wanted and events else None
         return Outcome(state, bodies, response, timer, tag, label, failure, snapshot)
 
@@ -78,17 +78,15 @@ class KitProcessor:
         state = self._snapshots.restore(history.snapshot) if history.snapshot else None
         apply, read = self._machine.apply, self._read_event
         for body in history.bodies:
-            state = apply(state, read(body))
+            try:
+                event = read(body)
+            except msgspec.DecodeError as error:
+                raise Broken(f"a stored event does not fit the types of `apply`: {error}") from None
+            state = apply(state, event)
         return state
 
 
-def _second_parameter_type(method: Callable[..., Any]) -> Any:
-    name = list(inspect.signature(method).parameters)[1]
-    return get_type_hints(method, include_extras=True).get(name, Any)
-
-
-def _reader(method: Callable[..., Any]) -> Callable[[bytes], Any]:
-    expected = _second_parameter_type(method)
+def _reader(expected: Any) -> Callable[[bytes], Any]:
     if expected is bytes:
         return bytes
     decoder = msgspec.json.Decoder(expected)

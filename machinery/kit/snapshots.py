@@ -22,7 +22,8 @@ class Snapshots:
         self._name = type(machine).__name__
         self._type = get_type_hints(machine.apply).get("return", Any)
         parts = [type(machine), machine.apply, self._type, *(get_args(event_type) or [event_type])]
-        self._version = _source_hash(parts) if machine.version is None else str(machine.version)
+        given = machine.version
+        self._version = _source_hash(self._name, parts) if given is None else str(given)
         self._warned = False
 
     def take(self, state: Any) -> tuple[str, bytes] | None:
@@ -31,7 +32,7 @@ class Snapshots:
             if msgspec.json.decode(body, type=self._type) == state:
                 return self._version, body
             problem = "it does not read back equal"
-        except (msgspec.MsgspecError, TypeError, ValueError, RecursionError) as error:
+        except Exception as error:  # a snapshot only saves work, so it must not fail a machine
             problem = type(error).__name__
         if not self._warned:
             self._warned = True
@@ -48,13 +49,13 @@ class Snapshots:
             raise StaleSnapshot
         try:
             return msgspec.json.decode(snapshot.body, type=self._type)
-        except msgspec.MsgspecError:
+        except Exception:
             raise StaleSnapshot from None
 
 
-def _source_hash(parts: list[Any]) -> str:
+def _source_hash(name: str, parts: list[Any]) -> str:
     modules = {module for part in parts if (module := inspect.getmodule(part))}
-    digest = hashlib.sha256()
+    digest = hashlib.sha256(name.encode())  # one module can hold several machines
     for module in sorted(modules, key=lambda module: module.__name__):
         try:
             digest.update(inspect.getsource(module).encode())

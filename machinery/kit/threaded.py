@@ -1,12 +1,15 @@
-"""Runs an application's machine on threads of its own, so that its code cannot stall the server."""
+"""Runs an application's machine on threads of its own, so that its code cannot stall the server.
+
+A step has no deadline: a thread cannot be stopped, and may still be changing the state.
+"""
 
 import asyncio
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Any
 
 from machinery.core import json
 from machinery.core.checks import checked
-from machinery.core.errors import Broken
+from machinery.core.errors import Broken, Refused, Unavailable
 from machinery.core.steps import Call, Outcome, Stimulus
 from machinery.kit.machine import Machine
 from machinery.kit.processor import KitProcessor
@@ -34,5 +37,17 @@ class ThreadedProcessor:
     def _step(self, *arguments: Any) -> Outcome:
         try:
             return checked(self._processor.step(*arguments), self._max_message_bytes)
-        except (SystemExit, KeyboardInterrupt, StopIteration, asyncio.CancelledError) as error:
-            raise Broken.by(error) from error  # these would stop the event loop or a future
+        # The application's subclasses of these two, and any text in them, become plain ones.
+        except Refused as error:
+            raise Refused(_sendable(error)) from None
+        except Unavailable as error:
+            raise Unavailable(f"{_sendable(error).removesuffix('; retry')}; retry") from None
+        except BaseException as error:
+            passes = not isinstance(error, StopIteration | CancelledError)
+            if passes and isinstance(error, Exception):
+                raise
+            raise Broken.by(error) from error  # it would stop the event loop, a task or a future
+
+
+def _sendable(error: Exception) -> str:
+    return str(Broken.by(Broken(str(error) or "no reason given")))

@@ -1,0 +1,114 @@
+"""Machines that the tests have a server or `machinery processor` load."""
+
+import asyncio
+import concurrent.futures
+import time
+from pathlib import Path
+
+from msgspec import Struct
+
+from machinery.kit import Call, Event, Machine, Refused, Unavailable
+
+
+class Opened(Event):
+    alarm: int | None = None
+
+
+class Added(Event):
+    pass
+
+
+class Rang(Event):
+    pass
+
+
+class Add(Call):
+    count: int = 1
+
+
+class Get(Call):
+    pass
+
+
+class Misbehave(Call):
+    how: str
+
+
+class Count(Struct):
+    value: int
+    alarm: int | None
+
+
+class Declined(Refused):
+    def __init__(self, card, code):
+        super().__init__(f"{card} was declined with {code}")
+
+
+class Escape(BaseException):
+    pass
+
+
+ERRORS = {
+    "exit": SystemExit(3),
+    "interrupt": KeyboardInterrupt(),
+    "stop": StopIteration(),
+    "close": GeneratorExit(),
+    "escape": Escape(),
+    "cancel a task": asyncio.CancelledError(),
+    "cancel a future": concurrent.futures.CancelledError(),
+    "time out": TimeoutError(),
+    "recurse": RecursionError(),
+}
+
+
+def misbehave(how):
+    """`wait:NAME` leaves the file NAME.waiting, and blocks until there is a file NAME."""
+    how, _, name = how.partition(":")
+    if how == "wait":
+        Path(f"{name}.waiting").touch()
+        while not Path(name).exists():
+            time.sleep(0.005)
+    elif how == "decline":
+        raise Declined("card \udc80", 51)
+    elif how == "away" and not Path(name).exists():
+        Path(f"{name}.waiting").touch()
+        raise Unavailable("the bank is away")
+    elif how in ERRORS:
+        raise ERRORS[how]
+
+
+class Counter(Machine[Count]):
+    """`get` also tells how many events this process has folded, of any machine."""
+
+    folds = 0
+
+    def start(self, machine_id, arg, now):
+        misbehave(arg.get("how", ""))
+        return [Opened(now + arg["alarm_in_ms"] if "alarm_in_ms" in arg else None)]
+
+    def call(self, state, call: Add | Get | Misbehave, now):
+        if isinstance(call, Misbehave):
+            misbehave(call.how)
+        events = [Added()] * call.count if isinstance(call, Add) else []
+        return events, {"value": state.value + len(events), "folds": self.folds}
+
+    def timeout(self, state, signal, now):
+        misbehave(f"away:bank-{state.alarm}" if Path("bank is fickle").exists() else "")
+        return [Rang()]
+
+    def apply(self, state, event: Opened | Added | Rang) -> Count:
+        self.folds += 1
+        if isinstance(event, Opened):
+            return Count(0, event.alarm)
+        if isinstance(event, Rang):
+            state.alarm = None
+        else:
+            state.value += 1  # the step
+        return state
+
+    def timer(self, state):
+        return state.alarm
+
+
+class VersionedCounter(Counter):
+    version = "first"
