@@ -1,0 +1,5 @@
+module reservation
+
+go 1.19
+
+require github.com/apache/thrift v0.17.0
