@@ -33,6 +33,7 @@ if TYPE_CHECKING:
         NoResult,
         ResultTimeout,
         Tag,
+        WrongPort,
     )
     from machinery.worker import (
         FailJob,
@@ -77,6 +78,7 @@ __all__ = [
     "ThrowError",
     "Unavailable",
     "Worker",
+    "WrongPort",
 ]
 
 _OF_THE_WORKER = {

@@ -8,6 +8,7 @@ conversation  requests             one connection's protocol, and its bytes
 """
 
 from machinery.client.clients import AsyncAutomaton, AsyncClient, Automaton, Client
+from machinery.client.conversation import WrongPort
 from machinery.client.machines import Description, Event, Tag
 from machinery.client.status import (
     JobCancelled,
@@ -34,4 +35,5 @@ __all__ = [
     "NoResult",
     "ResultTimeout",
     "Tag",
+    "WrongPort",
 ]

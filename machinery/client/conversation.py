@@ -34,6 +34,10 @@ _HTTP2_SETTINGS = b"\x04\0\0\0\0\0"  # behind a frame's three bytes of length
 _OPENING_BYTES = 9
 
 
+class WrongPort(MachineryError):
+    """The client's address is the server's gRPC or HTTP port. Nothing was sent."""
+
+
 class Waiter(Protocol):
     def done(self) -> bool: ...
 
@@ -128,7 +132,7 @@ class Conversation:
         opening = self._opening = (self._opening + data)[:_OPENING_BYTES]
         kind = "gRPC" if opening[3:] == _HTTP2_SETTINGS else "HTTP" * opening.startswith(b"HTTP/")
         if kind:
-            self.retired = Refused(
+            self.retired = WrongPort(
                 f"{self._endpoint.address} speaks {kind}, but a client needs the server's Thrift"
                 " port (9091 by default)"
             )

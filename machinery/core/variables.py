@@ -14,7 +14,6 @@ import msgspec
 
 T = TypeVar("T")
 
-_N_OF_NAN, _I_OF_INFINITY = b"NI"
 _UNWRITABLE = (TypeError, ValueError, RecursionError, msgspec.EncodeError)
 
 
@@ -61,7 +60,7 @@ def encode_each(values: Sequence[object]) -> list[bytes]:
     with suppress(*_UNWRITABLE):
         encoded = [b"{}" if value is None else _encode(value) for value in values]
         if {data[0] for data in encoded} <= set(b"{"):
-            _check_numbers(values, b"[%b]" % b",".join(encoded), "the variables")
+            _check_numbers(values, b"".join(encoded), "the variables")
             return encoded
     encoded = []
     for index, value in enumerate(values):
@@ -83,15 +82,12 @@ def encode_any(value: object, what: str) -> bytes:
 
 
 def _check_numbers(value: object, data: bytes, what: str) -> None:
-    # msgspec writes a float that is not finite as null, and such a Decimal as a bare word. Looking
-    # for the capital alone is many times faster than looking for the word.
-    try:
-        if data.find(b"null") >= 0:
+    # msgspec writes NaN and the infinities as null, so only output with a null needs the search.
+    if data.find(b"null") >= 0:
+        try:
             _encode_finite(msgspec.to_builtins(value, enc_hook=_fields))
-        if _N_OF_NAN in data or _I_OF_INFINITY in data:
-            _validate(data)
-    except (ValueError, msgspec.DecodeError):
-        raise Unsendable(f"{what} cannot hold NaN or Infinity, which JSON lacks") from None
+        except ValueError:
+            raise Unsendable(f"{what} cannot hold NaN or Infinity, which JSON lacks") from None
 
 
 def _decode_for_pydantic(data: bytes, model: Any) -> Any:
@@ -121,6 +117,5 @@ def _fields(value: Any) -> Any:
 
 
 _decode = msgspec.json.Decoder().decode
-_validate = msgspec.json.Decoder(msgspec.Raw).decode
 _encode = msgspec.json.Encoder(enc_hook=_dump, decimal_format="number").encode
 _encode_finite = json.JSONEncoder(allow_nan=False, check_circular=False, skipkeys=True).encode
