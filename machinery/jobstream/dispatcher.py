@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 
 from machinery.core.errors import OutcomeUnknown, Unavailable
+from machinery.core.json import as_bytes
 from machinery.core.steps import Call, Label
 from machinery.engine.engine import Engine, Watcher
 from machinery.engine.machine import GONE, Machine, Request
@@ -23,7 +24,8 @@ from machinery_jobs.state import CANCELLED, READY
 
 _OFFERS_AT_ONCE = 256
 _REST_SECONDS = 0.25
-_DELIVERY_OVERHEAD_BYTES = 200
+_DELIVERY_OVERHEAD_BYTES = 120
+_MAX_CHAR_BYTES = 4
 
 
 @dataclass(slots=True)
@@ -185,9 +187,11 @@ class Dispatcher(Watcher):
         slot.offered_bytes = 0
         delivery = answer_of(request).delivery
         if delivery and label and label.holder == stream.id and not stream.ended:
-            size = _DELIVERY_OVERHEAD_BYTES + len(delivery.variables)
-            for header in delivery.headers.items() if delivery.headers else ():
-                size += len(header[0]) + len(header[1])
+            # Never too little, or a list of jobs could outgrow what its worker accepts.
+            chars = len(delivery.type) + len(delivery.element_id) + len(delivery.element_type)
+            size = _DELIVERY_OVERHEAD_BYTES + len(delivery.variables) + _MAX_CHAR_BYTES * chars
+            if delivery.headers:
+                size += len(as_bytes(delivery.headers))
             topic.job_bytes = max(size, topic.job_bytes // 2)
             stream.send_job(delivery, subscription.fetch, size)
             return
