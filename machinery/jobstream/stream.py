@@ -108,15 +108,18 @@ class Stream(Subscriber):
         self._made_progress.set()
 
     async def _keep_writing(self, context: Context) -> None:
-        loop = asyncio.get_running_loop()
+        later = asyncio.get_running_loop().call_later
         while not self.ended or self._outstanding:
             await self._has_output.wait()
             self._has_output.clear()
-            alarm = loop.call_later(_STALLED_AFTER_SECONDS, setattr, self, "stalled", True)
+            alarm = later(_STALLED_AFTER_SECONDS, setattr, self, "stalled", True)
             try:
                 for message in self._output():
                     await context.write(message)
-                    self.stalled = False
+                    if self.stalled:
+                        self.stalled = False
+                        alarm = later(_STALLED_AFTER_SECONDS, setattr, self, "stalled", True)
+                        self._dispatcher.reconsider(self)
             except (grpc.aio.BaseError, asyncio.InvalidStateError):
                 return  # the peer is gone, which the reader is about to see
             finally:
