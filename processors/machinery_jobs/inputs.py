@@ -77,7 +77,7 @@ def repair(
     if arg.cancel:
         return (events.Cancelled(now),)
     if output:
-        return (events.Completed(now, variables.checked(arg.complete, settings)),)
+        return (events.Completed(now, variables.checked(arg.complete, settings, field="complete")),)
     retries = _attempts(job.created.retries if arg.retries is None else arg.retries, settings)
     repaired = events.Repaired(now, retries, now + arg.delay_ms if arg.delay_ms else None)
     return (_variables_set(job, arg.variables, now, settings), repaired) if patch else (repaired,)

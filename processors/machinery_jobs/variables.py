@@ -27,25 +27,28 @@ def parse(data: bytes) -> Raw:
     return value
 
 
-def checked(variables: Raw, settings: JobSettings, other_bytes: int = 0) -> Raw:
+def checked(
+    variables: Raw, settings: JobSettings, other_bytes: int = 0, field: str = "variables"
+) -> Raw:
     """The variables if they are an object within the limits, and `{}` for null."""
     if (size := len(variables) + other_bytes) > settings.max_job_bytes:
+        what = f"{field}, headers and other fields" if other_bytes else field
         raise Refused(
-            f"variables: {size} bytes are more than max_job_bytes ({settings.max_job_bytes})"
+            f"{what}: {size} bytes are more than max_job_bytes ({settings.max_job_bytes})"
         )
     text = bytes(variables)
     if text[:1] != b"{":
         if text == b"null":
             return EMPTY
-        raise Refused("variables must be a JSON object")
+        raise Refused(f"{field} must be a JSON object")
     if not text.isascii():
         try:
             text.decode()
         except UnicodeDecodeError:
-            raise Refused("variables are not valid UTF-8") from None
+            raise Refused(f"{field}: not valid UTF-8") from None
     limit = settings.max_json_depth
     if text.count(b"{") + text.count(b"[") > limit and _is_deeper(text, limit):
-        raise Refused(f"variables are nested deeper than max_json_depth ({limit})")
+        raise Refused(f"{field}: nested deeper than max_json_depth ({limit})")
     return variables
 
 
