@@ -33,6 +33,10 @@ class RawStream:
     def resume(self):
         self._reading.set()
 
+    def read_one(self):
+        """Takes one response off the wire, while the stream does not read."""
+        return next(self._call)
+
     def _read(self):
         self._reading.wait()
         try:

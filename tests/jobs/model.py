@@ -1,0 +1,209 @@
+"""What the docs promise about one job, written apart from the processor and importing none of it.
+
+A call returns 0 or its error code. Variables are Python values, and `BAD` stands for any that are
+no JSON object.
+"""
+
+from dataclasses import dataclass
+
+DAY_MS = 86_400_000
+DEFAULT_BACKOFF_MS = [1000 * s for s in (1, 5, 15, 60, 300, 900, 1800, 3600, 7200)]
+BAD = ["not", "an", "object"]
+NOT_HELD, OTHER_CLIENT, INVALID, TOO_LATE = 1, 2, 4, 6
+
+
+@dataclass
+class Delivery:
+    token: int
+    client: str
+    stream: str
+    duration: int
+    until: int
+    # "locked", or how it ended: "lost", or "closed" by a report or a hand-back.
+    fate: str = "locked"
+
+
+def lock_duration(asked):
+    return min(asked, DAY_MS) if asked > 0 else 30_000
+
+
+class ModelJob:
+    def __init__(self, now, variables=None, retries=10, **start):
+        self.now = now
+        self.variables = dict(variables or {})
+        self.series = self.retries = min(retries, 100)
+        self.attempt = 1
+        backoff = start.get("retry_backoff_ms", DEFAULT_BACKOFF_MS)
+        self.backoff = backoff if isinstance(backoff, list) else [backoff]
+        self.catch = start.get("catch", [])
+        self.max_lost = start.get("max_lost_deliveries", 20)
+        self.deliveries = []
+        self.series_begins = 0
+        self.not_before = now + start.get("delay_ms", 0)
+        self.ending = None
+        self.output = None
+        # The tokens that failures named, in order, each with whether it threw an uncaught code.
+        self.failures = []
+
+    @property
+    def token(self):
+        return len(self.deliveries)
+
+    @property
+    def lock(self):
+        return self._latest("locked")
+
+    @property
+    def state(self):
+        if self.ending or self.lock:
+            return self.ending or "locked"
+        return "scheduled" if self.now < self.not_before else "ready"
+
+    @property
+    def lost_in_a_row(self):
+        fates = [each.fate for each in self.deliveries[self.series_begins :]]
+        return ["closed", *fates][::-1].index("closed") - fates.count("locked")
+
+    @property
+    def timer(self):
+        if self.lock:
+            return self.lock.until
+        return self.not_before if self.state == "scheduled" else None
+
+    def advance(self, ms):
+        self.now += ms
+        if self.lock and self.lock.until <= self.now:
+            self._lose()
+
+    def deliver(self, client_id, stream, lock_duration_ms):
+        if self.state != "ready":
+            return TOO_LATE
+        duration = lock_duration(lock_duration_ms)
+        delivery = Delivery(self.token + 1, client_id, stream, duration, self.now + duration)
+        self.deliveries.append(delivery)
+        return 0
+
+    def complete(self, variables):
+        if variables == BAD:
+            return INVALID
+        if self.ending:
+            return 0 if self.ending == "completed" else TOO_LATE
+        return self._end("completed", variables or {})
+
+    def cancel(self):
+        if self.ending:
+            return 0 if self.ending == "cancelled" else TOO_LATE
+        return self._end("cancelled", None)
+
+    def fail(self, client_id, variables, error_code, delivery_token, retries, retry_backoff_ms):
+        token = delivery_token
+        if variables == BAD or min(token, retries or 0, retry_backoff_ms or 0) < 0:
+            return INVALID
+        if token > self.token:
+            return INVALID
+        if self._is_recorded(token):
+            return 0
+        if 0 < token < self.token or self.ending:
+            return TOO_LATE
+        caught = error_code in self.catch or "*" in self.catch
+        if token:
+            self.failures.append((token, bool(error_code) and not caught))
+        if error_code:
+            return self._end("caught" if caught else "incident", variables or {})
+        self.retries = self.retries - 1 if retries is None else min(retries, 100)
+        if self.retries == 0:
+            return self._end("incident", variables or {})
+        if retry_backoff_ms is None:
+            retry_backoff_ms = self.backoff[: self.attempt][-1]
+        self.attempt += 1
+        self.not_before = self.now + min(retry_backoff_ms, DAY_MS)
+        if token or not self.lock or self.lock.client == client_id:
+            self._close()
+        return 0
+
+    def extend_lock(self, client_id, delivery_token, lock_duration_ms):
+        if not self.lock:
+            return NOT_HELD
+        if self.lock.client != client_id:
+            return OTHER_CLIENT
+        if delivery_token not in (0, self.token):
+            return NOT_HELD
+        self.lock.until = self._deadline(lock_duration_ms)
+        return 0
+
+    def keep(self, client_id, stream, delivery_token, lock_duration_ms):
+        if self.ending:
+            return TOO_LATE
+        if not (delivery := self._unreported(delivery_token)):
+            return NOT_HELD
+        until = self._deadline(lock_duration_ms)
+        delivery.until = max(until, delivery.until) if self.lock else until
+        delivery.client, delivery.stream, delivery.fate = client_id, stream, "locked"
+        return 0
+
+    def hand_back(self, delivery_token, delay_ms):
+        if delay_ms < 0:
+            return INVALID
+        if self._unreported(delivery_token):
+            self._close()
+            self.not_before = max(self.not_before, self.now + delay_ms)
+        return 0
+
+    def release(self, stream):
+        if self.lock and self.lock.stream == stream:
+            self._lose()
+        return 0
+
+    def set_variables(self, variables):
+        if variables == BAD or self.ending:
+            return INVALID if variables == BAD else TOO_LATE
+        self.variables |= variables or {}
+        return 0
+
+    def update_retries(self, retries):
+        if retries < 1 or self.ending:
+            return INVALID if retries < 1 else TOO_LATE
+        self.retries = min(retries, 100)
+        return 0
+
+    def repair(self, retries=None, variables=None, delay_ms=None, cancel=False, complete=None):
+        goes_on = (retries, variables, delay_ms) != (None, None, None)
+        if sum([goes_on, cancel, complete is not None]) > 1 or BAD in (variables, complete):
+            return INVALID
+        if (retries is not None and retries < 1) or (delay_ms or 0) < 0:
+            return INVALID
+        if cancel or complete is not None:
+            return self._end("cancelled" if cancel else "completed", complete)
+        self.ending = self.output = None
+        self.retries, self.attempt = min(retries or self.series, 100), 1
+        self.variables |= variables or {}
+        self.not_before = self.now + (delay_ms or 0)
+        self.series_begins = self.token
+        return 0
+
+    def _latest(self, *fates):
+        return next((each for each in self.deliveries[-1:] if each.fate in fates), None)
+
+    def _unreported(self, token):
+        return self._latest("locked", "lost") if token == self.token else None
+
+    def _is_recorded(self, token):
+        """An uncaught throw is forgotten once a later delivery's failure is recorded."""
+        return (token, False) in self.failures or (token, True) in self.failures[-1:]
+
+    def _deadline(self, asked):
+        return self.now + (lock_duration(asked) if asked > 0 else self.deliveries[-1].duration)
+
+    def _lose(self):
+        self.lock.fate = "lost"
+        if self.lost_in_a_row >= self.max_lost:
+            self._end("incident", {})
+
+    def _close(self):
+        for delivery in self.deliveries[-1:]:
+            delivery.fate = "closed"
+
+    def _end(self, ending, output):
+        self._close()
+        self.ending, self.output = ending, output
+        return 0
