@@ -1,15 +1,14 @@
-import itertools
 import logging
-import socket
 import subprocess
 import textwrap
 import threading
 import uuid
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 import pytest
 
 from machinery.worker import Worker
+from tests.support.proxy import Proxy
 from tests.support.server import Server
 from tests.support.waiting import PATIENCE_SECONDS, eventually
 
@@ -71,67 +70,6 @@ def gate(start_worker):
     gate = Gate()
     yield gate
     gate.open()
-
-
-class Proxy:
-    """Forwards loopback connections, and can go deaf on them or cut them."""
-
-    def __init__(self, target):
-        host, _, port = target.rpartition(":")
-        self._target = (host, int(port))
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
-        self.refusing = False
-        self.swallowed = 0
-        self._pairs, self._muted = [], set()
-        self._threads = [threading.Thread(target=self._accept)]
-        self._threads[0].start()
-
-    def mute(self, *, requests=True, responses=True):
-        """Drops what the present connections carry from now on, but keeps them open."""
-        for client, server in self._pairs:
-            self._muted |= {end for end, mute in ((client, requests), (server, responses)) if mute}
-
-    def cut(self):
-        for end in itertools.chain(*self._pairs):
-            with suppress(OSError):
-                end.shutdown(socket.SHUT_RDWR)
-
-    def close(self):
-        self._listener.shutdown(socket.SHUT_RDWR)
-        self._threads[0].join()
-        self.cut()
-        for thread in self._threads:
-            thread.join()
-        for end in (self._listener, *itertools.chain(*self._pairs)):
-            end.close()
-
-    def _accept(self):
-        while True:
-            try:
-                client, _ = self._listener.accept()
-            except OSError:
-                return
-            if self.refusing:
-                client.close()
-                continue
-            server = socket.create_connection(self._target)
-            self._pairs.append((client, server))
-            for ends in ((client, server), (server, client)):
-                ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                self._threads.append(threading.Thread(target=self._forward, args=ends))
-                self._threads[-1].start()
-
-    def _forward(self, source, sink):
-        with suppress(OSError):
-            while data := source.recv(1 << 16):
-                if source in self._muted:
-                    self.swallowed += len(data)
-                else:
-                    sink.sendall(data)
-        if source not in self._muted:
-            with suppress(OSError):
-                sink.shutdown(socket.SHUT_RDWR)
 
 
 @pytest.fixture
