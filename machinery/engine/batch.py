@@ -99,6 +99,9 @@ class Batch:
         self.requests += later.requests
         self.waiters += later.waiters
 
+    def has_claim_of(self, machine: Machine) -> bool:
+        return machine.owner is self and any(claim.machine is machine for claim in self.claims)
+
     def has_repeated_tags(self) -> bool:
         return len({claim.tag for claim in self.claims}) < len(self.claims)
 

@@ -28,6 +28,7 @@ from machinery.core.steps import (
     Call,
     Clock,
     History,
+    Outcome,
     Processor,
     Repair,
     StaleSnapshot,
@@ -218,6 +219,10 @@ class Engine:
 
     def _stage(self, machine: Machine, request: Request, result: Decision, now: int) -> None:
         batch, label = self._open, machine.label
+        if isinstance(result, Outcome) and result.tag is not None and batch.has_claim_of(machine):
+            # A conflict over the earlier tag would undo this step, but not the harm its tag did.
+            machine.retake(request)
+            return
         batch.join(machine, None if isinstance(result, StaleSnapshot) else request)
         if isinstance(result, StaleSnapshot):
             batch.snapshots[machine.id] = None
