@@ -30,7 +30,7 @@ class Timers(Watcher):
         while True:
             self._look.clear()
             await self.fire_due()
-            pause = self._next_look - self._engine.clock()
+            pause = min(self._next_look - self._engine.clock(), _MAX_SLEEP_MS)
             alarm = asyncio.get_running_loop().call_later(pause / 1000, self._look.set)
             await self._look.wait()
             alarm.cancel()
