@@ -114,9 +114,10 @@ class Automaton(Watcher):
         over = asyncio.Event()
         waiters = self._awaited.setdefault(machine_id, set())
         waiters.add(over)
+        deadline = asyncio.get_running_loop().time() + seconds
         try:
-            if not _is_over(await self.describe(machine_id)):
-                await _set_by(over, asyncio.get_running_loop().time() + seconds)
+            while not _is_over(await self.describe(machine_id)) and await _set_by(over, deadline):
+                over.clear()  # the commit may have failed, so the store has the last word
         finally:
             waiters.remove(over)
             if not waiters:
@@ -127,7 +128,7 @@ class Automaton(Watcher):
             committed.set()
         if self._awaited:
             for machine in machines:
-                if machine.id in self._awaited and _is_over(machine):
+                if machine.id in self._awaited and (machine.spent or _is_over(machine)):
                     for over in self._awaited[machine.id]:
                         over.set()
 
