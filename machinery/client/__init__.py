@@ -2,6 +2,7 @@
 
 clients  status                    what applications touch
 jobs  machines  submissions        each operation, written once and free of I/O
+following                          the same, for iterators over events
 operations  retries                running an operation; what may be sent again
 threads  loops                     sockets, for blocking callers and for asyncio
 conversation  requests             one connection's protocol, and its bytes
@@ -9,6 +10,7 @@ conversation  requests             one connection's protocol, and its bytes
 
 from machinery.client.clients import AsyncAutomaton, AsyncClient, Automaton, Client
 from machinery.client.conversation import WrongPort
+from machinery.client.following import FollowedEvent
 from machinery.client.machines import Description, Event, Tag
 from machinery.client.status import (
     JobCancelled,
@@ -27,6 +29,7 @@ __all__ = [
     "Client",
     "Description",
     "Event",
+    "FollowedEvent",
     "JobCancelled",
     "JobCaught",
     "JobIncident",

@@ -3,10 +3,10 @@
 from typing import Self
 
 from machinery.client.conversation import Endpoint
+from machinery.client.following import AsyncFollower, Follower
 from machinery.client.jobs import JobOperations
 from machinery.client.loops import LoopTransport
 from machinery.client.machines import AutomatonOperations
-from machinery.client.operations import Awaiting, Blocking
 from machinery.client.threads import ThreadTransport
 from machinery.core import options
 from machinery.core.options import Duration
@@ -14,7 +14,7 @@ from machinery.core.options import Duration
 _MAX_NAMESPACE_CHARACTERS = 200
 
 
-class Client(JobOperations, Blocking):
+class Client(JobOperations, Follower):
     """Submits and inspects jobs through a server's Thrift port.
 
     One client serves a whole application: it connects on first use, reconnects by itself, and is
@@ -45,7 +45,7 @@ class Client(JobOperations, Blocking):
         return f"<Client for {self.address}>"
 
 
-class AsyncClient(JobOperations, Awaiting):
+class AsyncClient(JobOperations, AsyncFollower):
     """`Client` for asyncio: the same methods, as coroutines.
 
     It is safe between tasks, and can be created before any event loop runs and used from several.
@@ -75,7 +75,7 @@ class AsyncClient(JobOperations, Awaiting):
         return f"<AsyncClient for {self.address}>"
 
 
-class Automaton(AutomatonOperations, Blocking):
+class Automaton(AutomatonOperations, Follower):
     """The machines of one namespace, from `Client.automaton`. Name one by its id or by a `Tag`."""
 
     def __init__(self, client: Client, namespace: str) -> None:
@@ -83,7 +83,7 @@ class Automaton(AutomatonOperations, Blocking):
         self._transport = client._transport
 
 
-class AsyncAutomaton(AutomatonOperations, Awaiting):
+class AsyncAutomaton(AutomatonOperations, AsyncFollower):
     """`Automaton` for asyncio, from `AsyncClient.automaton`."""
 
     def __init__(self, client: AsyncClient, namespace: str) -> None:
