@@ -1,6 +1,7 @@
 """The example in examples/invoice.py."""
 
 import json
+import re
 
 import pytest
 from thriftpy2.thrift import TApplicationException
@@ -67,3 +68,15 @@ def test_two_invoices_with_one_number_fail_until_they_are_repaired(invoices):
     invoices.repair(first)
     invoice = invoices.call(by_tag("invoice:A-5"), call="get")
     assert (invoice["owed"], invoice["due_at"]) == (1, invoices.describe(first).timer_ms)
+
+
+def test_the_tutorial_quotes_the_example_and_prints_what_it_says(invoices, capsys):
+    page = (INVOICE.parents[1] / "docs" / "kit.md").read_text()
+    *quotes, usage = re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+    assert quotes
+    for quote in quotes:
+        assert quote in INVOICE.read_text()
+    assert '"127.0.0.1:9091"' in usage
+    usage = usage.replace("127.0.0.1:9091", invoices.server.thrift)
+    exec(usage.replace('"invoices"', repr(invoices.name)), {})
+    assert capsys.readouterr().out.splitlines() == re.findall(r"  # (.*)", usage)
