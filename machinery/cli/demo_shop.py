@@ -21,7 +21,8 @@ class Shop:
         self.export_began = asyncio.Event()
         self.export_may_end = asyncio.Event()
         self.exports = 0
-        self.worker = Worker(address, name="shop")
+        # No grace period, so that Ctrl-C is prompt even while the server is stopped.
+        self.worker = Worker(address, name="shop", grace_period=0)
         self.worker.register("send_receipt", send_receipt)
         self.worker.register("charge_card", charge_card)
         self.worker.register("print_label", print_label)

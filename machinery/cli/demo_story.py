@@ -43,16 +43,13 @@ async def _run(settings: Settings) -> None:
         shop = Shop(addresses["grpc"])
         async with AsyncClient(addresses["thrift"]) as client, shop.worker:
             story = _Story(client, Console(highlight=False))
-            try:
-                story.open(addresses)
-                await story.plain_job()
-                await story.retry()
-                await story.incident()
-                await story.restart(shop, server, replace(settings, **ports))
-                await story.batch()
-                story.close()
-            finally:
-                shop.export_may_end.set()  # or Ctrl-C would wait for it
+            story.open(addresses)
+            await story.plain_job()
+            await story.retry()
+            await story.incident()
+            await story.restart(shop, server, replace(settings, **ports))
+            await story.batch()
+            story.close()
 
 
 class _Story:

@@ -2,11 +2,19 @@
 
 import socket
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
-from machinery import JobIncident, OutcomeUnknown, Refused, ResultTimeout, Unavailable, WrongPort
+from machinery import (
+    JobIncident,
+    MachineNotFound,
+    OutcomeUnknown,
+    Refused,
+    ResultTimeout,
+    Unavailable,
+    WrongPort,
+)
 from machinery.client import conversation
 from tests.client.proxy import Proxy
 from tests.support.waiting import eventually
@@ -32,6 +40,29 @@ def test_a_harmless_request_whose_reply_is_lost_is_repeated(connect, proxy, meth
     proxy.cut_reply_to = name
     assert getattr(client, method)(key)
     assert proxy.count(name) == 2
+
+
+def test_under_repeated_cuts_no_job_is_lost_or_doubled(connect, proxy, pool):
+    client = connect(proxy.address)
+
+    def submit(n):
+        if n % 40 == 39:
+            proxy.cut()
+        with suppress(OutcomeUnknown):
+            return client.submit("a", {"n": n})
+
+    def number_of(key):
+        with suppress(MachineNotFound):
+            return client.get(key).variables.get("n")
+
+    first = client.submit("a")
+    keys = list(pool.map(submit, range(400)))
+    span = range(first, client.submit("a"))
+    stored = {
+        key: n for key, n in zip(span, pool.map(number_of, span), strict=True) if n is not None
+    }
+    assert len(set(stored.values())) == len(stored)
+    assert all(stored[key] == n for n, key in enumerate(keys) if key)
 
 
 def test_a_connection_that_ended_while_idle_costs_no_submit(connect, proxy):
