@@ -10,8 +10,6 @@ from machinery.core.times import LAST_MS
 MAX_NAME_BYTES = 1024
 # What a reply needs beside the one event or response in it.
 _ENVELOPE_BYTES = 256
-# The most that a result's label, tag, version and reason of failure take.
-_NAMES_BYTES = 5 * MAX_NAME_BYTES + 16_384
 
 
 def checked(outcome: Outcome, max_message_bytes: int) -> Outcome:
@@ -37,9 +35,14 @@ def checked(outcome: Outcome, max_message_bytes: int) -> Outcome:
     size = max(sizes, default=0)
     _require(size <= most, f"an event or response of {size} bytes exceeds max_message_bytes")
     # It may have to share a reply with the rest of the result, and only it can be done without.
-    if len(snapshot) + sum(sizes) + 4 * len(sizes) > most - _NAMES_BYTES:
+    texts = (label.group, label.state, label.holder, outcome.tag, outcome.failure, version)
+    if snapshot and len(snapshot) + sum(sizes) + 4 * len(sizes) + _most_bytes(texts) > most:
         outcome.snapshot = None
     return outcome
+
+
+def _most_bytes(texts: tuple[str | None, ...]) -> int:
+    return sum(4 * len(text) for text in texts if text)
 
 
 def _check_name(what: str, name: str) -> None:

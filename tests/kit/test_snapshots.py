@@ -4,7 +4,8 @@ import logging
 
 import pytest
 
-from machinery.core.steps import Call, History, Init, Snapshot, StaleSnapshot
+from machinery.core.checks import checked
+from machinery.core.steps import Call, History, Init, Outcome, Snapshot, StaleSnapshot
 from machinery.kit.processor import KitProcessor
 from machinery_jobs import Jobs
 from tests.kit.hosting import PLACES, SPECIMENS, hosted
@@ -128,3 +129,11 @@ def test_a_jobs_snapshot_gives_the_same_answers_as_its_history():
         assert answer == processor.step(History(bodies), get, 9).response
         outcome = call and processor.step(resumed, Call(call), 9, True)
     assert b'"completed"' in answer
+
+
+def test_a_snapshot_that_would_make_the_reply_too_large_is_left_out():
+    def kept(event_bytes):
+        outcome = Outcome(None, [b"e" * event_bytes], snapshot=("1", b"s" * 6000))
+        return checked(outcome, 10_000).snapshot is not None
+
+    assert [kept(3000), kept(4000)] == [True, False]

@@ -2,6 +2,7 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 from thriftpy2.thrift import TApplicationException, TMessageType
@@ -9,11 +10,20 @@ from thriftpy2.utils import serialize
 
 from machinery.automaton.remote import RemoteProcessor
 from machinery.core.errors import Unavailable
-from machinery.core.steps import Init
+from machinery.core.steps import Init, Timeout
+from machinery.wire.codec import decode
 from machinery.wire.idl import standard
 from tests.processors.stock import Raw
 from tests.support.namespace import Namespace
 from tests.support.waiting import eventually
+
+LIMITS = {"concurrency": 1, "timeout_ms": 1_000_000, "max_message_bytes": 100_000}
+
+
+def answer(sent):
+    result = standard.SignalResult([b"a"], standard.ComplexAction())
+    reply = standard.Processor.processSignal_result(result)
+    return sent._replace(kind=TMessageType.REPLY), serialize(reply)
 
 
 def retried(request, *arguments, **fields):
@@ -89,15 +99,12 @@ def test_the_wait_for_a_turn_does_not_shorten_the_deadline():
 
         async def exchange(self, sent, message, seconds):
             await asyncio.sleep(600)
-            result = standard.SignalResult([b"a"], standard.ComplexAction())
-            reply = standard.Processor.processSignal_result(result)
-            return sent._replace(kind=TMessageType.REPLY), serialize(reply)
+            return answer(sent)
 
     async def three_steps():
         loop, seconds = asyncio.get_running_loop(), 0
         loop.time = lambda: seconds
-        limits = {"concurrency": 1, "timeout_ms": 1_000_000, "max_message_bytes": 100_000}
-        remote = RemoteProcessor("slow", Slow(), lambda: 0, **limits)
+        remote = RemoteProcessor("slow", Slow(), lambda: 0, **LIMITS)
         steps = [remote.step(None, Init(n, b""), 0) for n in (1, 2, 3)]
         outcomes = asyncio.gather(*steps, return_exceptions=True)
         while not outcomes.done():
@@ -109,6 +116,26 @@ def test_the_wait_for_a_turn_does_not_shorten_the_deadline():
     assert first.events == second.events == [b"a"]
     assert isinstance(third, Unavailable)
     assert "is busy" in str(third)
+
+
+def test_a_timeout_tells_since_when_the_processor_has_been_back():
+    told, now = [], 0
+
+    class AwayAt200:
+        framed = False
+
+        async def exchange(self, sent, message, seconds):
+            if now == 200:
+                raise ConnectionRefusedError
+            args = decode(message[12 + len(sent.name) :], standard.Processor.processSignal_args)
+            told.append(args.a.signal.timeout.available_since_ms)
+            return answer(sent)
+
+    remote = RemoteProcessor("away", AwayAt200(), lambda: now, **LIMITS)
+    for now in (100, 200, 300, 400):
+        with suppress(Unavailable):
+            asyncio.run(remote.step(None, Timeout(50), now))
+    assert told == [50, 300, 300]
 
 
 def test_connections_are_used_again(machines, stock):
