@@ -63,13 +63,12 @@ def job_type():
 
 
 @pytest.fixture
-def open_stream(request):
+def open_stream(server):
     """Opens a worker's stream, to `server` unless given another address."""
     streams = []
 
     def open_stream(client_id=None, *, address=None, kind=JobStream, **options):
-        address = address or request.getfixturevalue("server").grpc
-        streams.append(kind(address, client_id, **options))
+        streams.append(kind(address or server.grpc, client_id, **options))
         return streams[-1]
 
     yield open_stream
