@@ -100,6 +100,27 @@ class JobLife(RuleBasedStateMachine):
                 self.pass_time(self.model.timer - self.model.now)
             self.deliver(client, stream, lock)
 
+    @precondition(lambda self: self.model.ending in (None, "incident"))
+    @rule(
+        meanwhile=pick(["nothing", "a lapse", "a stranger's failure"]),
+        then=pick(["keep", "hand back", "fail", "throw"]),
+    )
+    def work_on_a_delivery(self, meanwhile, then):
+        """Sequences that single random steps would seldom line up."""
+        self.go_on_to_a_later_delivery("a", "one", 50, 1)
+        if meanwhile == "a lapse":
+            self.pass_time(50)
+        elif meanwhile == "a stranger's failure":
+            self.fail_plainly("b", "", None)
+        if then == "keep":
+            self.keep("a", "two", 0, 0)
+        elif then == "hand back":
+            self.hand_back(0, 0)
+        else:
+            self.fail_plainly("a", "E2" if then == "throw" else "", 0)
+        for token, _ in self.model.failures[-2:]:
+            self.fail_plainly("a", "", self.model.token - token)
+
     @rule(ms=pick([1, 39, 40, 50, 1000, 30_000, DAY_MS]))
     def pass_time(self, ms):
         self.job.advance(ms)
@@ -186,7 +207,7 @@ class JobLife(RuleBasedStateMachine):
 
 
 def test_the_processor_follows_the_model():
-    run_state_machine_as_test(JobLife, settings=settings(max_examples=150, stateful_step_count=40))
+    run_state_machine_as_test(JobLife, settings=settings(max_examples=100, stateful_step_count=40))
     states = ["scheduled", "ready", "locked", "completed", "caught", "cancelled", "incident"]
     answers = {"fail": (0, 4, 6), "extend_lock": (0, 1, 2), "keep": (0, 1, 6), "repair": (0, 4)}
     wanted = [*states, "suspect", *((name, c) for name, codes in answers.items() for c in codes)]

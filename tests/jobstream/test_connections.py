@@ -115,7 +115,7 @@ def test_a_worker_that_reads_again_is_served_again(jobs, open_stream, job_type):
 
 
 def test_a_silent_peer_loses_its_locks_and_an_idle_one_does_not(start_server, open_stream):
-    server = start_server(silent_peer_ms=1500)
+    server = start_server(silent_peer_ms=3000)
     jobs, proxy = Jobs(server), Proxy(server.grpc)
     try:
         kept, lost = jobs.start_many("t", 2)

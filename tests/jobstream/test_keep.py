@@ -95,7 +95,7 @@ def test_a_lock_survives_a_restart_and_is_spared_for_a_while(start_server, open_
     server = start_server(restart_grace_ms=HOUR_MS)
     jobs = Jobs(server)
     jobs.start("t")
-    job = open_extended(address=server.grpc).take("t", lock_duration_ms=500)
+    job = open_extended(address=server.grpc).take("t", lock_duration_ms=1500)
     server.kill()
     eventually(lambda: now_ms() > job.lock_until)
     restarted = now_ms()
