@@ -19,10 +19,10 @@ DAY_MS = 86_400_000
 SMALL_WINDOW = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 1024)]
 
 
-def test_the_locks_of_a_closed_stream_are_released_at_once(jobs, open_stream, job_type):
+def test_the_locks_of_a_closed_stream_are_released_at_once(jobs, open_stream, job_type, arrivals):
     keys, leaving, staying = jobs.start_many(job_type, 2), open_stream(), open_stream()
     leaving.subscribe(job_type, lock_duration_ms=DAY_MS)
-    assert [leaving.job().key for _ in keys] == keys
+    assert arrivals(leaving, len(keys)) == keys
     leaving.unsubscribe(job_type)
     staying.subscribe(job_type)
     leaving.close()
@@ -104,14 +104,14 @@ def test_a_worker_that_stalls_again_is_passed_over_again(jobs, open_stream, job_
     eventually(passed_over)
 
 
-def test_a_worker_that_reads_again_is_served_again(jobs, open_stream, job_type):
+def test_a_worker_that_reads_again_is_served_again(jobs, open_stream, job_type, arrivals):
     keys = [jobs.start(job_type, {"bulk": "x" * 500_000}) for _ in range(30)]
     slow = open_stream(reads=False, options=SMALL_WINDOW)
     slow.subscribe(job_type, max_active_jobs=1000)
     jobs.wait_for(keys[0], "locked")
     assert jobs.get(keys[-1])["state"] == "ready"
     slow.resume()
-    assert [slow.job().key for _ in keys] == keys
+    assert arrivals(slow, len(keys)) == keys
 
 
 def test_a_silent_peer_loses_its_locks_and_an_idle_one_does_not(start_server, open_stream):

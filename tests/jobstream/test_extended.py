@@ -25,10 +25,12 @@ def test_an_empty_list_is_confirmed_under_its_id(stream):
         assert list(stream.read().confirmations) == [messages.Confirmation(id=number)]
 
 
-def test_a_confirmation_has_results_only_for_refusals_and_moved_locks(jobs, stream, job_type):
+def test_a_confirmation_has_results_only_for_refusals_and_moved_locks(
+    jobs, stream, job_type, arrivals
+):
     first, second = jobs.start_many(job_type, 2)
     stream.subscribe(job_type)
-    assert [stream.job().key, stream.job().key] == [first, second]
+    assert arrivals(stream, 2) == [first, second]
     results = stream.send_list(
         [
             {"complete": {"key": first}},

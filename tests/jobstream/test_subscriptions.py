@@ -19,11 +19,11 @@ def test_subscribing_and_unsubscribing_are_not_answered(stream, job_type):
 
 
 def test_a_subscriber_is_sent_waiting_jobs_oldest_first_and_new_ones_as_they_come(
-    jobs, stream, job_type
+    jobs, stream, job_type, arrivals
 ):
     keys = jobs.start_many(job_type, 3)
     stream.subscribe(job_type)
-    assert [stream.job().key for _ in keys] == keys
+    assert arrivals(stream, len(keys)) == keys
     assert jobs.start(job_type) == stream.job().key
 
 
@@ -65,10 +65,10 @@ def test_too_many_subscriptions_are_refused_by_name(stream, job_type):
 
 
 @pytest.mark.parametrize(("asked", "cap"), [(3, 3), (0, 10), (-1, 10), (2**31 - 1, 1000)])
-def test_a_stream_holds_no_more_than_max_active_jobs(jobs, stream, job_type, asked, cap):
+def test_a_stream_holds_no_more_than_max_active_jobs(jobs, stream, job_type, asked, cap, arrivals):
     keys = jobs.start_many(job_type, cap + 2)
     stream.subscribe(job_type, max_active_jobs=asked)
-    assert [stream.job().key for _ in range(cap)] == keys[:cap]
+    assert arrivals(stream, cap) == keys[:cap]
     assert stream.drain() == []
     assert states(jobs, keys[cap:]) == ["ready", "ready"]
 
@@ -133,34 +133,34 @@ def test_unsubscribing_stops_deliveries_and_keeps_the_locks(jobs, stream, job_ty
 
 
 @pytest.mark.parametrize("at_once", [False, True])
-def test_jobs_go_round_robin(jobs, open_stream, job_type, at_once):
+def test_jobs_go_round_robin(jobs, open_stream, job_type, at_once, arrivals):
     streams = [open_stream() for _ in range(3)]
     for stream in streams:
         stream.subscribe(job_type)
         stream.drain()
     keys = jobs.start_many(job_type, 9) if at_once else [jobs.start(job_type) for _ in range(9)]
     for turn, stream in enumerate(streams):
-        assert [stream.job().key for _ in range(3)] == keys[turn::3]
+        assert arrivals(stream, 3) == keys[turn::3]
 
 
-def test_a_stream_without_room_is_passed_over(jobs, open_stream, job_type):
+def test_a_stream_without_room_is_passed_over(jobs, open_stream, job_type, arrivals):
     small, large = open_stream(), open_stream()
     for stream, cap in ((small, 1), (large, 10)):
         stream.subscribe(job_type, max_active_jobs=cap)
         stream.drain()
     keys = jobs.start_many(job_type, 6)
-    assert [small.job().key, *(large.job().key for _ in range(5))] == keys
+    assert [small.job().key, *arrivals(large, 5)] == keys
 
 
 def test_streams_that_share_a_client_id_have_their_own_subscriptions_and_caps(
-    jobs, open_stream, job_type
+    jobs, open_stream, job_type, arrivals
 ):
     first, second, idle = (open_stream("shared") for _ in range(3))
     keys = jobs.start_many(job_type, 5)
     first.subscribe(job_type, max_active_jobs=1)
     assert first.job().key == keys[0]
     second.subscribe(job_type, max_active_jobs=2)
-    assert [second.job().key, second.job().key] == keys[1:3]
+    assert arrivals(second, 2) == keys[1:3]
     assert first.drain() == second.drain() == idle.drain() == []
     assert idle.extend(keys[0]).lock_extended.lock_until
     first.close()
@@ -177,7 +177,7 @@ def test_a_lapse_makes_room_too(jobs, open_stream, job_type):
     assert stream.job().delivery_token == 2
 
 
-def test_a_troubled_backlog_drains_and_the_full_capacity_returns(jobs, stream, job_type):
+def test_a_troubled_backlog_drains_and_the_full_capacity_returns(jobs, stream, job_type, arrivals):
     keys = jobs.start_many(job_type, 100, retry_backoff_ms=[0, 5], catch=["E1"])
     troubles = [
         lambda key: stream.fail(key),
@@ -201,5 +201,5 @@ def test_a_troubled_backlog_drains_and_the_full_capacity_returns(jobs, stream, j
     assert not [each for each in stream.drain(key) if each.job.delivery_token]
     assert set(states(jobs, keys)) == {"completed", "caught", "cancelled"}
     fresh = jobs.start_many(job_type, 11)
-    assert [stream.job().key for _ in range(10)] == fresh[:10]
+    assert arrivals(stream, 10) == fresh[:10]
     assert stream.drain() == []
