@@ -73,11 +73,13 @@ class MessageReader:
         if self.framed is None:
             yield 5
             # Unframed starts with the version, or in the old format with a length and a letter.
-            self.framed = data[0] != 0x80 and data[4] in (0x00, 0x80)
+            self.framed = data[0] != 0x80 and not data[4:5].isalnum()
         while True:
             start = 4 if self.framed else 0
-            header, body = yield from _header(data, start)
+            if len(data) < start:
+                yield start
             limit = start + _length_at(data)[0] if self.framed else self._max_bytes
+            header, body = yield from _header(data, start, limit)
             if limit > start + self._max_bytes:
                 raise TooLarge(header, self._max_bytes)
             for end in _struct_needs(data, body):
@@ -95,7 +97,9 @@ class MessageReader:
             yield header, message
 
 
-def _header(data: bytearray, at: int) -> Generator[int, None, tuple[Header, int]]:
+def _header(data: bytearray, at: int, limit: int) -> Generator[int, None, tuple[Header, int]]:
+    if limit < at + 8:
+        raise Garbled("a message has no room for its header")
     if len(data) < at + 8:
         yield at + 8
     first = _length_at(data, at)[0]
@@ -105,6 +109,8 @@ def _header(data: bytearray, at: int) -> Generator[int, None, tuple[Header, int]
     if not 0 < size <= MAX_NAME_BYTES:
         raise Garbled("not the Thrift binary protocol")
     end = name + size + (4 if strict else 5)
+    if limit < end:
+        raise Garbled("a message has no room for its header")
     if len(data) < end:
         yield end
     kind = first & 0xFF if strict else data[name + size]
