@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from thriftpy2.thrift import TMessageType
 
@@ -32,20 +32,22 @@ class Invocation:
     undeclared: bool = False
 
     async def reply(self, *, framed: bool) -> bytes:
-        name, _, sequence = self.header
-        kind = TMessageType.REPLY
         try:
             if self.method:
                 value = await self.method(self.subject, self.args)
                 body = self.result_type() if value is None else self.result_type(success=value)
+                return self._encode(TMessageType.REPLY, body, framed)
         except (MachineryError, StaleSnapshot) as error:
             self.error = error
         except Exception:
-            log.exception("the method %r broke", name)
+            log.exception("the method %r broke", self.header.name)
             self.error = Broken("the server has a fault; see its log")
-        if self.error:
-            kind, body = error_reply(self.error, self.result_type)
-            self.undeclared = kind == TMessageType.EXCEPTION
+        kind, body = error_reply(cast("Exception", self.error), self.result_type)
+        self.undeclared = kind == TMessageType.EXCEPTION
+        return self._encode(kind, body, framed)
+
+    def _encode(self, kind: int, body: Any, framed: bool) -> bytes:
+        name, _, sequence = self.header
         return codec.encode(Header(name.rpartition(":")[2], kind, sequence), body, framed=framed)
 
 

@@ -21,7 +21,10 @@ log = logging.getLogger(__name__)
 _MAX_RUNNING = 256
 _MAX_WAITING = 50_000
 _FLUSH_BYTES = 65_536
-# How long an oversized message may go on arriving, so that its sender gets to read the refusal.
+# What a reply that waits for its turn takes beside its bytes.
+_TURN_BYTES = 100
+# How long unwanted input may go on arriving. Closing under it would reset the connection, and the
+# sender might never read the last replies.
 _LINGER_SECONDS = 5
 
 
@@ -44,12 +47,12 @@ class ThriftServer:
         )
 
     async def stop(self, grace_seconds: float) -> None:
-        """Takes no more requests, and answers those that are running."""
+        """Takes no more requests, and gives the replies to those it took this long to leave."""
         self._server.close()
-        if running := [task for each in list(self._connections) for task in each.stop()]:
-            await asyncio.wait(running, timeout=grace_seconds)
+        if closing := [connection.stop() for connection in self._connections]:
+            await asyncio.wait(closing, timeout=grace_seconds)
         for connection in list(self._connections):
-            connection.close()
+            connection.abort()
 
 
 class _Connection(asyncio.Protocol):
@@ -65,7 +68,8 @@ class _Connection(asyncio.Protocol):
         self._reader = MessageReader(service.max_message_bytes)
         self._running: set[asyncio.Task[None]] = set()
         self._waiting: set[asyncio.Task[None]] = set()
-        self._running_bytes = 0
+        # Of the requests that are not answered yet, and of the replies that wait for their turn.
+        self._held_bytes = 0
         self._turns: dict[int, deque[list[bytes]]] = {}
         self._output: list[bytes] = []
         self._output_bytes = 0
@@ -74,6 +78,9 @@ class _Connection(asyncio.Protocol):
         self._paused = False
         self._input_ended = False
         self._discarding = False
+        self._flush_due = False
+        self._linger: asyncio.TimerHandle | None = None
+        self._lost = self._loop.create_future()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast("asyncio.Transport", transport)
@@ -82,7 +89,9 @@ class _Connection(asyncio.Protocol):
 
     def connection_lost(self, error: Exception | None) -> None:
         self._closed(self)
-        self._discarding = True
+        self._lost.set_result(None)
+        if self._linger:
+            self._linger.cancel()
         for task in self._running | self._waiting:
             task.cancel()
 
@@ -101,21 +110,22 @@ class _Connection(asyncio.Protocol):
 
     def resume_writing(self) -> None:
         self._writable.set()
-        self._loop.call_soon(self._flush)
+        self._flush_soon()
 
-    def stop(self) -> set[asyncio.Task[None]]:
-        self._discarding = True
-        return self._running
+    def stop(self) -> asyncio.Future[None]:
+        """The future is done once the connection is closed."""
+        self._discard_input()
+        self._input_ended = True
+        return self._lost
 
-    def close(self) -> None:
-        self._flush()
-        self._transport.close()
+    def abort(self) -> None:
+        self._transport.abort()
 
     def _has_room(self) -> bool:
         return (
             len(self._running) < _MAX_RUNNING
             and len(self._waiting) < _MAX_WAITING
-            and self._running_bytes < self._service.max_message_bytes
+            and self._held_bytes < self._service.max_message_bytes
             and self._writable.is_set()
         )
 
@@ -128,27 +138,32 @@ class _Connection(asyncio.Protocol):
                     break
         except Garbled as error:
             self._give_up(error)
-            room = True
-        if room == self._paused and not self._input_ended:
-            (self._transport.resume_reading if room else self._transport.pause_reading)()
-        self._paused = not room
+        else:
+            self._set_paused(not room)
+
+    def _set_paused(self, paused: bool) -> None:
+        if paused != self._paused and not (self._input_ended or self._transport.is_closing()):
+            (self._transport.pause_reading if paused else self._transport.resume_reading)()
+        self._paused = paused
 
     def _begin(self, invocation: Invocation, size: int) -> None:
         sequence = invocation.header.sequence
         turn: list[bytes] = []
         self._turns.setdefault(sequence, deque()).append(turn)
-        self._running_bytes += size
+        self._held_bytes += size
         task = self._loop.create_task(self._answer(invocation, sequence, turn, size))
         (self._waiting if invocation.waits else self._running).add(task)
 
     async def _answer(
         self, invocation: Invocation, sequence: int, turn: list[bytes], size: int
     ) -> None:
-        if not self._writable.is_set():
+        while not self._writable.is_set():  # those woken before this one may have filled it again
             await self._writable.wait()
-        turn.append(await invocation.reply(framed=bool(self._reader.framed)))
+        reply = await invocation.reply(framed=bool(self._reader.framed))
+        turn.append(reply)
         (self._waiting if invocation.waits else self._running).discard(asyncio.current_task())
-        self._running_bytes -= size
+        self._held_bytes += len(reply) + _TURN_BYTES - size
+        self._flush_soon()
         turns = self._turns[sequence]
         while turns and turns[0]:
             self._send(turns.popleft()[0])
@@ -156,9 +171,7 @@ class _Connection(asyncio.Protocol):
             del self._turns[sequence]
 
     def _send(self, reply: bytes) -> None:
-        """Gathers the replies of one commit into one write."""
-        if not self._output:
-            self._loop.call_soon(self._flush)
+        self._held_bytes -= len(reply) + _TURN_BYTES
         self._output.append(reply)
         self._output_bytes += len(reply)
         if self._output_bytes > _FLUSH_BYTES:
@@ -169,23 +182,37 @@ class _Connection(asyncio.Protocol):
         if output and not self._transport.is_closing():
             self._transport.write(b"".join(output))
 
+    def _flush_soon(self) -> None:
+        """Gathers the replies of one commit into one write."""
+        if not self._flush_due:
+            self._flush_due = True
+            self._loop.call_soon(self._flush)
+
     def _flush(self) -> None:
+        self._flush_due = False
         self._write()
-        if self._paused and not self._discarding:
+        if self._transport.is_closing():
+            return
+        if self._paused:
             self._take_requests()
-        if self._input_ended and not self._running and not self._waiting and not self._paused:
+        if self._running or self._waiting or self._paused:
+            return
+        if self._input_ended:
             self._transport.close()
+        elif self._discarding and not self._linger:
+            self._transport.write_eof()
+            self._linger = self._loop.call_later(_LINGER_SECONDS, self._transport.close)
+
+    def _discard_input(self) -> None:
+        self._discarding = True
+        self._set_paused(False)
+        self._flush_soon()
 
     def _give_up(self, error: Garbled) -> None:
         peer = self._transport.get_extra_info("peername")
         log.warning("closing the Thrift connection from %s: %s", peer and peer[0], error)
-        self._discarding = True
+        self._discard_input()
+        while self._waiting:
+            self._waiting.pop().cancel()
         if isinstance(error, TooLarge):
             self._begin(Invocation(error.header, error=Refused(str(error))), 0)
-            self._loop.call_later(_LINGER_SECONDS, self._transport.close)
-        else:
-            self._input_ended = True
-            for task in self._waiting:
-                task.cancel()
-            self._waiting.clear()
-            self._loop.call_soon(self._flush)

@@ -49,7 +49,8 @@ def error_reply(error: Exception, result_type: Any = None) -> tuple[int, Any]:
         code = TApplicationException.PROTOCOL_ERROR
     else:
         code = TApplicationException.INTERNAL_ERROR
-    return TMessageType.EXCEPTION, extended.ApplicationError(str(error), code, error_class)
+    message = str(error).encode(errors="replace").decode()  # a processor may have written it
+    return TMessageType.EXCEPTION, extended.ApplicationError(message, code, error_class)
 
 
 def read_reply(kind: int, body: bytes, result_type: Any) -> Any:
