@@ -1,14 +1,17 @@
 """Turns one Thrift request into an operation of a namespace, and its result into a reply."""
 
-from collections.abc import Mapping
-from typing import Any
+import asyncio
+from collections.abc import Awaitable, Mapping
+from typing import Any, TypeVar
 
 from machinery.automaton.invocation import Invocation, Methods
-from machinery.core.errors import MachineNotFound, Refused
+from machinery.core.errors import MachineNotFound, Refused, Unavailable
 from machinery.engine.automaton import Automaton
 from machinery.wire.framing import Header
 from machinery.wire.idl import extended, standard
 from machinery.wire.steps import label_to_wire
+
+T = TypeVar("T")
 
 MAX_WAIT_MS = 60_000
 _REPLY_OVERHEAD_BYTES = 64
@@ -26,6 +29,8 @@ class AutomatonService:
         self._automata = automata
         self._default_namespace = default_namespace
         self._max_starts = max_starts
+        self._waits: set[asyncio.Timeout] = set()
+        self._stopping = False
         self._methods = Methods(
             extended.Machinery,
             start=self._start,
@@ -46,6 +51,24 @@ class AutomatonService:
             error = Refused(f"unknown namespace {namespace!r}; this server has {known}")
             return Invocation(header, error=error)
         return self._methods.decode(header, body, self._automata[namespace])
+
+    def end_waits(self) -> None:
+        """Tells the requests that wait, now or later, to retry, so that none holds up a stop."""
+        self._stopping = True
+        while self._waits:
+            self._waits.pop().reschedule(0)
+
+    async def _unless_stopping(self, waiting: Awaitable[T]) -> T:
+        try:
+            async with asyncio.timeout(0 if self._stopping else None) as wait:
+                if not self._stopping:
+                    self._waits.add(wait)
+                try:
+                    return await waiting
+                finally:
+                    self._waits.discard(wait)
+        except TimeoutError:
+            raise Unavailable("the server is stopping; retry") from None
 
     async def _start(self, automaton: Automaton, args: Any) -> Any:
         (machine_id,) = await automaton.start([args.a.arg])
@@ -71,7 +94,7 @@ class AutomatonService:
     async def _consult(self, automaton: Automaton, args: Any) -> Any:
         machine_id = await _machine_id(automaton, args.ref)
         if args.wait_ms > 0:
-            await automaton.wait(machine_id, _seconds(args.wait_ms))
+            await self._unless_stopping(automaton.wait(machine_id, _seconds(args.wait_ms)))
         return await automaton.call(machine_id, args.c, even_if_failed=True)
 
     async def _get_history(self, automaton: Automaton, args: Any) -> Any:
@@ -81,7 +104,8 @@ class AutomatonService:
         return [standard.Event(*event) for event in enumerate(bodies, start=(after or 0) + 1)]
 
     async def _follow(self, automaton: Automaton, args: Any) -> Any:
-        events, position = await automaton.follow(args.after, args.limit, _seconds(args.wait_ms))
+        following = automaton.follow(args.after, args.limit, _seconds(args.wait_ms))
+        events, position = await self._unless_stopping(following)
         return extended.FollowResult(
             [extended.FollowedEvent(at, str(machine), *event) for at, machine, *event in events],
             position,

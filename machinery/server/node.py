@@ -110,6 +110,7 @@ async def run_node(settings: Settings, clock: Clock = wall_clock) -> AsyncIterat
         thrift = ThriftServer(service)
         await thrift.start(listeners["thrift"])
         stack.push_async_callback(thrift.stop, _GRACE_SECONDS)
+        stack.callback(service.end_waits)
 
         node.streams = StreamServer(node.automata[JOBS].engine, settings)
         listeners["grpc"].close()  # gRPC binds for itself, but could not say why it failed to
