@@ -36,10 +36,8 @@ def open_file(path: Path) -> Iterator[tuple[apsw.Connection, apsw.Connection]]:
             real = path.resolve()
             if not real.exists():
                 real.touch(mode=0o600)
-            reader = stack.enter_context(closing(_connect(real, apsw.SQLITE_OPEN_READONLY)))
-            _schema_version(reader, path)
+            _inspect(real, path)
             stack.enter_context(_exclusive(real, path))
-            reader.close()
             writer = stack.enter_context(closing(_connect(real, apsw.SQLITE_OPEN_READWRITE)))
             writer.execute(_WRITER_PRAGMAS).fetchall()
             _migrate(writer, _schema_version(writer, path))
@@ -52,8 +50,19 @@ def open_file(path: Path) -> Iterator[tuple[apsw.Connection, apsw.Connection]]:
         yield writer, reader
 
 
-def _connect(path: Path, flags: int) -> apsw.Connection:
-    connection = apsw.Connection(str(path), flags=flags, statementcachesize=256)
+def _inspect(real: Path, path: Path) -> None:
+    # SQLite takes a file of one byte for an empty database, and would overwrite it.
+    if not real.is_file() or real.stat().st_size == 1:
+        raise CannotStart(f"{path} is not a Machinery database")
+    # Unless it is immutable, even reading a file in WAL mode leaves a log and an index beside it.
+    query = "" if Path(f"{real}-wal").exists() else "?immutable=1"
+    with closing(_connect(real, apsw.SQLITE_OPEN_READONLY, query)) as connection:
+        _schema_version(connection, path)
+
+
+def _connect(path: Path, flags: int, query: str = "") -> apsw.Connection:
+    flags |= apsw.SQLITE_OPEN_URI
+    connection = apsw.Connection(path.as_uri() + query, flags=flags, statementcachesize=256)
     connection.set_busy_timeout(5000)
     return connection
 

@@ -1,0 +1,139 @@
+"""What is particular to the SQLite file: whose it is, how it is synced, and how it is read."""
+
+import asyncio
+import os
+from contextlib import closing
+
+import apsw
+import pytest
+
+from machinery.core.errors import CannotStart
+from machinery.core.steps import Label, Snapshot
+from machinery.store.interface import MAX_INTEGER, Want
+from machinery.store.sqlite import SqliteStore
+from machinery.store.sqlite.file import MIGRATIONS, open_file
+from tests.store.records import changes, record
+
+TINY_TABLES = ("json_each", "sqlite_sequence")
+
+
+def database_of(*statements):
+    def make(path):
+        with closing(apsw.Connection(str(path))) as connection:
+            connection.execute(";".join(statements)).fetchall()
+
+    return make
+
+
+FOREIGN = {
+    "text": lambda path: path.write_text("milk, eggs\n" * 100),
+    "one byte": lambda path: path.write_text("\n"),
+    "tables": database_of("CREATE TABLE orders (id)"),
+    "tables in WAL mode": database_of("PRAGMA journal_mode = WAL", "CREATE TABLE orders (id)"),
+    "another application": database_of("PRAGMA application_id = 7"),
+    "a version": database_of("PRAGMA user_version = 1"),
+}
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize("kind", FOREIGN)
+def test_a_file_that_is_not_ours_is_left_untouched_with_nothing_beside_it(tmp_path, kind):
+    FOREIGN[kind](path := tmp_path / "theirs.db")
+    before = contents(tmp_path)
+    with pytest.raises(CannotStart, match=r"theirs\.db is not a Machinery database"):
+        SqliteStore(path)
+    assert contents(tmp_path) == before
+
+
+def test_a_foreign_database_whose_tables_are_all_in_its_log_is_recognised(tmp_path):
+    with closing(apsw.Connection(str(path := tmp_path / "theirs.db"))) as theirs:
+        theirs.execute("PRAGMA journal_mode = WAL; CREATE TABLE orders (id)").fetchall()
+        with pytest.raises(CannotStart, match="is not a Machinery database"):
+            SqliteStore(path)
+
+
+@pytest.mark.parametrize("make", [os.mkdir, os.mkfifo])
+def test_what_is_no_file_is_refused(tmp_path, make):
+    make(tmp_path / "thing")
+    with pytest.raises(CannotStart, match="thing is not a Machinery database"):
+        SqliteStore(tmp_path / "thing")
+
+
+def test_a_newer_schema_is_left_untouched(tmp_path):
+    with open_file(path := tmp_path / "newer.db") as (writer, _):
+        writer.pragma("user_version", len(MIGRATIONS) + 1)
+    before = contents(tmp_path)
+    with pytest.raises(CannotStart, match="run a newer release"):
+        SqliteStore(path)
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("name", ["plain.db", "odd ?#%41 näme.db", ":memory:"])
+def test_a_file_is_private_logged_ahead_and_fully_synced_on_every_opening(tmp_path, name):
+    for _ in range(2):
+        with open_file(tmp_path / name) as (writer, _):
+            pragmas = ("journal_mode", "synchronous", "fullfsync", "user_version")
+            assert [writer.pragma(each) for each in pragmas] == ["wal", 2, 1, len(MIGRATIONS)]
+    assert (tmp_path / name).stat().st_mode & 0o077 == 0
+
+
+async def test_every_read_seeks_in_an_index_and_sorts_nothing(tmp_path, monkeypatch):
+    statements = {}
+
+    def trace(cursor, sql, parameters):
+        statements[sql] = parameters
+        return True
+
+    monkeypatch.setattr(apsw, "connection_hooks", [lambda each: each.set_exec_trace(trace)])
+    store = SqliteStore(path := tmp_path / "plans.db")
+    space = await store.namespace("test")
+    snapshots = {1: Snapshot(1, "v", b"")}
+    await store.commit(space, changes(record(1, 1), events=[(1, 1, b"")], snapshots=snapshots))
+    statements.clear()
+    await store.load(space, [1, 2])
+    await store.describe(space, 1)
+    await store.resolve(space, "tag")
+    await store.events(space, 1, 0, 1, 100)
+    await store.follow(space, 0, 10, 100)
+    await store.timers(space, 10)
+    await store.take(space, [Want("group", "state", (0, 0), MAX_INTEGER, 10)])
+    await store.holders(space, "state")
+    await store.commit(space, changes(record(1, 1, label=Label("", "")), destroyed=[1]))
+    wanted = {sql: values for sql, values in statements.items() if "WHERE" in sql}
+    await store.close()
+
+    assert len(wanted) >= 14
+    with closing(apsw.Connection(str(path))) as connection:
+        for sql, parameters in wanted.items():
+            for *_, step in connection.execute(f"EXPLAIN QUERY PLAN {sql}", parameters):
+                assert "TEMP B-TREE" not in step, sql
+                assert not step.startswith("SCAN") or step.split()[1] in TINY_TABLES, sql
+                assert not step.endswith("(namespace=?)"), sql
+
+
+async def test_long_reads_beside_sustained_writes_keep_the_log_bounded_and_nobody_busy(tmp_path):
+    store = SqliteStore(tmp_path / "busy.db")
+    space = await store.namespace("test")
+    history = [(1, number, b"x" * 200) for number in range(1, 5001)]
+    await store.commit(space, changes(record(1, len(history)), events=history))
+    log_sizes = []
+
+    async def write():
+        for machine in range(2, 110):
+            await store.commit(
+                space, changes(record(machine, 1), events=[(machine, 1, bytes(2**20))])
+            )
+            log_sizes.append((tmp_path / "busy.db-wal").stat().st_size)
+
+    writing, reads = asyncio.create_task(write()), 0
+    while not writing.done():
+        assert len(await store.events(space, 1, 0, len(history), 2**30)) == len(history)
+        reads += 1
+        await asyncio.sleep(0)
+    await writing
+    await store.close()
+    assert reads >= len(log_sizes)
+    assert max(log_sizes) < 70 * 2**20
