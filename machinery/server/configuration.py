@@ -8,7 +8,7 @@ import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Literal, get_args, get_origin
 
 import msgspec
 
@@ -27,6 +27,11 @@ _INJECTED_PORT = re.compile(r".*_PORT=(tcp|udp|sctp)://.*")
 
 def description(name: str) -> str:
     return str(get_args(FIELDS[name].type)[-1].description)
+
+
+def choices(name: str) -> tuple[str, ...]:
+    kind = get_args(FIELDS[name].type)[0]
+    return get_args(kind) if get_origin(kind) is Literal else ()
 
 
 def option(name: str) -> str:
@@ -81,15 +86,20 @@ def _convert(name: str, value: Any, source: str, *, from_text: bool) -> Any:
         value = _pairs(value.split(",") if isinstance(value, str) else value, source)
     elif isinstance(field.default, tuple) and not isinstance(value, list):
         value = [part.strip() for part in value.split(",")] if from_text else [value]
+    elif choices(name) and isinstance(value, str):
+        value = value.lower()
     try:
         return msgspec.convert(value, field.type, strict=not from_text)
     except (msgspec.ValidationError, UnicodeError) as error:
-        raise CannotStart(f"{source} cannot be {given!r}: {error}") from None
+        reason = f"expected one of {', '.join(choices(name))}" if choices(name) else error
+        raise CannotStart(f"{source} cannot be {given!r}: {reason}") from None
 
 
 def _pairs(items: Any, source: str) -> dict[str, str]:
     pairs: dict[str, str] = {}
     for item in items if isinstance(items, list | tuple) else [items]:
+        if item == "":
+            continue
         name, equals, target = str(item).strip().partition("=")
         if not equals or name in pairs:
             problem = f"names {name} twice" if equals else "must be NAME=TARGET"
