@@ -4,6 +4,7 @@ import uuid
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support import databases
 from tests.support.server import Server
 from tests.support.stream import JobStream
 from tests.support.thrift import Jobs
@@ -18,6 +19,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+pytest_addoption = databases.add_option
+pytest_configure = databases.configure
 
 
 @pytest.fixture

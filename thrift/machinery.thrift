@@ -25,6 +25,8 @@ struct ApplicationError {
 struct StartManyResult {
     /** In the order of the arguments. */
     1: required list<base.ID> ids
+    /** The positions, from 0, at which a machine had the key already. */
+    2: optional list<i32> existed
 }
 
 struct Description {
@@ -38,6 +40,18 @@ struct Description {
     5: optional i64 timer_ms
     /** Set exactly if the machine is failed. */
     6: optional string failure
+    7: optional binary note
+}
+
+/** When a machine of a group may get a holder. For jobs: when one of a type may be delivered. */
+struct Rule {
+    1: required string group
+    2: optional bool paused
+    /** The most that have a holder at once. */
+    3: optional i32 max_held
+    /** At most `rate_count` get a holder within any `rate_period_ms`. */
+    4: optional i32 rate_count
+    5: optional i64 rate_period_ms
 }
 
 struct FollowedEvent {
@@ -81,6 +95,17 @@ service Machinery extends state_processing.Automaton {
     /** Describes any machine, failed or not, without asking its processor. */
     Description describe (1: state_processing.Reference ref)
         throws (1: state_processing.MachineNotFound ex1)
+
+    /** The machines whose label has this reference, oldest first, behind the machine `after`. */
+    list<Description> findByReference (1: string reference, 2: base.ID after, 3: i32 limit = 100)
+
+    /**
+     * Changes the fields that are set, and returns the whole rule. A `max_held` or `rate_count` of
+     * 0 lifts that limit. Every step that commits after the answer keeps to the rule.
+     */
+    Rule setRule (1: Rule rule)
+
+    list<Rule> getRules ()
 
     /**
      * Reads the events of all machines in the order of their commits, behind the position `after`:

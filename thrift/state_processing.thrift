@@ -57,6 +57,39 @@ struct Label {
     4: optional string holder
     /** The machine has reached its outcome. */
     5: optional bool ended
+    /**
+     * A step that gives the label a holder commits only while fewer than `gate_limit` (default 1)
+     * machines of this gate have one. A machine with a gate and no holder waits in line at it.
+     */
+    6: optional string gate
+    7: optional i32 gate_limit
+    /** The user's own text to find the machine by. It need not be unique. */
+    8: optional string reference
+}
+
+/** On init: start this machine only if no stored one has the key. If one has, send it `call`. */
+struct OnceAction {
+    1: required string key
+    2: optional Call call
+}
+
+enum MessageKind {
+    START = 1
+    CALL = 2
+    REPAIR = 3
+}
+
+/** Takes effect exactly once if its step is stored, in order with others to the same machine. */
+struct Message {
+    1: required MessageKind kind
+    /** The argument, or the call. */
+    2: required binary body
+    /** Absent: the sender's own namespace. */
+    3: optional string namespace_name
+    /** For a call or a repair. */
+    4: optional base.ID id
+    /** For a start: what the notices about the new machine will call it. */
+    5: optional string name
 }
 
 /** What a step asks for. It replaces the timer and the label, so leaving them out clears them. */
@@ -66,6 +99,10 @@ struct ComplexAction {
     100: optional Label label
     /** Store this step's events, then fail the machine for this reason. */
     101: optional string failure
+    102: optional OnceAction once
+    103: optional list<Message> messages
+    /** Replaces the machine's note, which is no part of its history. */
+    104: optional binary note
 }
 
 union Reference {
@@ -90,10 +127,25 @@ struct RepairSignal {
     1: optional binary arg
 }
 
+/** News of a machine that this one started. */
+struct NoticeSignal {
+    1: required string name
+    /** started, refused, ended, failed or destroyed. */
+    2: required string what
+    3: optional base.ID id
+    /** The state of its label. */
+    4: optional string state
+    /** Why it was refused or failed. */
+    5: optional string reason
+    /** The last event of the step that ended it. */
+    6: optional EventBody event
+}
+
 union Signal {
     1: InitSignal init
     2: TimeoutSignal timeout
     3: RepairSignal repair
+    100: NoticeSignal notice
 }
 
 /** A processor's own digest of a history. See SnapshotProcessor in machinery.thrift. */
@@ -149,6 +201,8 @@ struct Args {
 
 struct StartResult {
     1: required base.ID id
+    /** A stored machine had the key already, and this is its id. */
+    100: optional bool existed
 }
 
 struct HistoryRange {

@@ -4,17 +4,20 @@ import asyncio
 from collections.abc import Awaitable, Mapping
 from typing import Any, TypeVar
 
+from machinery.automaton import rules
 from machinery.automaton.invocation import Invocation, Methods
 from machinery.core.errors import MachineNotFound, Refused, Unavailable
 from machinery.engine.automaton import Automaton
+from machinery.store.records import Record
 from machinery.wire.framing import Header
 from machinery.wire.idl import extended, standard
-from machinery.wire.steps import label_to_wire
+from machinery.wire.steps import id_from_wire, label_to_wire
 
 T = TypeVar("T")
 
 MAX_WAIT_MS = 60_000
 _REPLY_OVERHEAD_BYTES = 64
+_MAX_FOUND = 500
 
 
 class AutomatonService:
@@ -42,6 +45,9 @@ class AutomatonService:
             describe=self._describe,
             consult=self._consult,
             follow=self._follow,
+            findByReference=_find_by_reference,
+            setRule=rules.set_rule,
+            getRules=rules.get_rules,
         )
 
     def decode(self, header: Header, body: bytes, namespace: str | None = None) -> Invocation:
@@ -71,14 +77,14 @@ class AutomatonService:
             raise Unavailable("the server is stopping; retry") from None
 
     async def _start(self, automaton: Automaton, args: Any) -> Any:
-        (machine_id,) = await automaton.start([args.a.arg])
-        return standard.StartResult(str(machine_id))
+        started = await automaton.start([args.a.arg])
+        return standard.StartResult(str(started[0]), bool(started.existed) or None)
 
     async def _start_many(self, automaton: Automaton, args: Any) -> Any:
         if (count := len(args.arguments)) > self._max_starts:
             raise Refused(f"{count} starts are more than max_batch_starts ({self._max_starts})")
-        ids = await automaton.start(args.arguments)
-        return extended.StartManyResult(list(map(str, ids)))
+        started = await automaton.start(args.arguments)
+        return extended.StartManyResult(list(map(str, started)), list(started.existed) or None)
 
     async def _destroy(self, automaton: Automaton, args: Any) -> None:
         await automaton.destroy(await _machine_id(automaton, args.ref))
@@ -112,15 +118,29 @@ class AutomatonService:
         )
 
     async def _describe(self, automaton: Automaton, args: Any) -> Any:
-        record = await automaton.describe(await _machine_id(automaton, args.ref))
-        return extended.Description(
-            id=str(record.id),
-            last_event=record.last_event,
-            label=label_to_wire(record.label),
-            changed_at_ms=record.changed_at,
-            timer_ms=record.timer,
-            failure=record.failure,
-        )
+        return _description(await automaton.describe(await _machine_id(automaton, args.ref)))
+
+
+async def _find_by_reference(automaton: Automaton, args: Any) -> Any:
+    after = 0 if args.after is None else id_from_wire(args.after)
+    if after is None or not 0 < args.limit <= _MAX_FOUND:
+        raise Refused(f"`after` must be a machine's id, and `limit` from 1 to {_MAX_FOUND}")
+    store, namespace = automaton.engine.store, automaton.engine.namespace
+    ids = await store.referenced(namespace, args.reference, after, args.limit)
+    records = await store.describe(namespace, ids)
+    return [_description(record) for record in sorted(records, key=lambda record: record.id)]
+
+
+def _description(record: Record) -> Any:
+    return extended.Description(
+        id=str(record.id),
+        last_event=record.last_event,
+        label=label_to_wire(record.label),
+        changed_at_ms=record.changed_at,
+        timer_ms=record.timer,
+        failure=record.failure,
+        note=record.note,
+    )
 
 
 def _seconds(wait_ms: int) -> float:
@@ -128,9 +148,8 @@ def _seconds(wait_ms: int) -> float:
 
 
 async def _machine_id(automaton: Automaton, reference: Any) -> int:
-    text = reference.id
-    if text is None:
+    if reference.id is None:
         return await automaton.resolve(reference.tag)
-    if not (text.isascii() and text.isdigit() and len(text) <= 18 and text[0] != "0"):
+    if (machine_id := id_from_wire(reference.id)) is None:
         raise MachineNotFound("no machine has this id")
-    return int(text)
+    return machine_id

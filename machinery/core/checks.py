@@ -8,6 +8,8 @@ from machinery.core.steps import Label, Outcome
 from machinery.core.times import LAST_MS
 
 MAX_NAME_BYTES = 1024
+MAX_KEY_BYTES = 2048
+MAX_NOTE_BYTES = 4096
 # What a reply needs beside the one event or response in it.
 _ENVELOPE_BYTES = 256
 
@@ -23,9 +25,25 @@ def checked(outcome: Outcome, max_message_bytes: int) -> Outcome:
     _require(isinstance(label.ended, bool), "the label's `ended` is not a bool")
     _check_name("the label's group", label.group)
     _check_name("the label's state", label.state)
-    for what, name in (("the label's holder", label.holder), ("the tag", outcome.tag)):
+    limit = label.gate_limit
+    _require(isinstance(limit, int) and 0 < limit < 2**31, "the label's gate_limit is unfit")
+    for what, name in (
+        ("the label's holder", label.holder),
+        ("the label's gate", label.gate),
+        ("the label's reference", label.reference),
+        ("the tag", outcome.tag),
+    ):
         if name is not None:
             _check_name(what, name)
+    if outcome.once:
+        _check_name("the key", outcome.once.key, MAX_KEY_BYTES)
+    note_bytes = len(outcome.note or b"")
+    _require(note_bytes <= MAX_NOTE_BYTES, f"the note is longer than {MAX_NOTE_BYTES} bytes")
+    for send in outcome.sends:
+        _check_name("a message's name", send.name)
+        _require(len(send.body) <= max_message_bytes, "a message exceeds max_message_bytes")
+        addressed = isinstance(send.machine_id, int) and 0 < send.machine_id < 2**53
+        _require(addressed or send.kind == "start", f"a {send.kind} needs a machine's id")
     if outcome.failure is not None:
         outcome.failure = str(Broken.by(Broken(outcome.failure)))
     version, snapshot = outcome.snapshot or ("", b"")
@@ -35,8 +53,12 @@ def checked(outcome: Outcome, max_message_bytes: int) -> Outcome:
     size = max(sizes, default=0)
     _require(size <= most, f"an event or response of {size} bytes exceeds max_message_bytes")
     # It may have to share a reply with the rest of the result, and only it can be done without.
-    texts = (label.group, label.state, label.holder, outcome.tag, outcome.failure, version)
-    if snapshot and len(snapshot) + sum(sizes) + 4 * len(sizes) + _most_bytes(texts) > most:
+    sizes += [len(send.body) + 2 * MAX_NAME_BYTES for send in outcome.sends] + [note_bytes]
+    texts = (label.group, label.state, label.holder, label.gate, label.reference)
+    rest = (
+        sum(sizes) + 4 * len(sizes) + _most_bytes((*texts, outcome.tag, outcome.failure, version))
+    )
+    if snapshot and len(snapshot) + rest > most:
         outcome.snapshot = None
     return outcome
 
@@ -45,11 +67,11 @@ def _most_bytes(texts: tuple[str | None, ...]) -> int:
     return sum(4 * len(text) for text in texts if text)
 
 
-def _check_name(what: str, name: str) -> None:
+def _check_name(what: str, name: str, most: int = MAX_NAME_BYTES) -> None:
     _require(isinstance(name, str), f"{what} must be text, not {name!r}")
     encoded = name.encode(errors="replace")
     _require(encoded.decode() == name, f"{what} is not valid Unicode")
-    _require(len(encoded) <= MAX_NAME_BYTES, f"{what} is longer than {MAX_NAME_BYTES} bytes")
+    _require(len(encoded) <= most, f"{what} is longer than {most} bytes")
 
 
 def _require(condition: bool, problem: str) -> None:

@@ -13,6 +13,10 @@ class Unavailable(MachineryError):
     """Something that the request needs is away. Nothing changed, so it is safe to retry."""
 
 
+class Barred(Unavailable):
+    """The step would enter a gate that is full, or a group whose rule does not allow it now."""
+
+
 class OutcomeUnknown(MachineryError):
     """The request may or may not have taken effect."""
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from time import time_ns
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 
@@ -43,17 +43,61 @@ class Call(Struct, frozen=True, gc=False):
     even_if_failed: bool = False
 
 
-Stimulus = Init | Timeout | Repair | Call
+class Notice(Struct, frozen=True, gc=False):
+    """News of a machine that this one started, under the `name` that it gave it.
+
+    `state` is that of the machine's label. `reason` says why it was refused or failed, and `event`
+    is the last event of the step that ended it.
+    """
+
+    name: str
+    what: Literal["started", "refused", "ended", "failed", "destroyed"]
+    machine_id: int | None = None
+    state: str = ""
+    reason: str = ""
+    event: bytes = b""
+
+
+Stimulus = Init | Timeout | Repair | Call | Notice
+
+
+class Send(Struct, frozen=True, gc=False):
+    """A message to another machine. It takes effect exactly once if its step is stored.
+
+    A start has a `name` for the notices that follow, a call or repair has a `machine_id`. Without
+    a `namespace`, the message stays in the sender's.
+    """
+
+    kind: Literal["start", "call", "repair"]
+    body: bytes
+    namespace: str | None = None
+    machine_id: int | None = None
+    name: str = ""
+
+
+class Once(Struct, frozen=True, gc=False):
+    """Start this machine only if no stored one has the key. If one has, send it `call`, if any."""
+
+    key: str
+    call: bytes | None = None
 
 
 class Label(Struct, frozen=True, gc=False):
-    """Files a machine where it can be found without reading its history."""
+    """Files a machine where it can be found without reading its history.
+
+    A step that gives the label a holder enters its group, and its gate if it names one. That is
+    checked at commit: against the group's rule, and that fewer than `gate_limit` machines of the
+    gate have a holder. A machine that names a gate and has no holder waits in line at it.
+    """
 
     group: str
     state: str
     rank: int = 0
     holder: str | None = None
     ended: bool = False
+    gate: str | None = None
+    gate_limit: int = 1
+    reference: str | None = None
 
 
 WORKING = Label("", "working")
@@ -90,6 +134,10 @@ class Outcome(Struct, gc=False):
     failure: str | None = None
     # The version and the body of a snapshot that includes this step's events.
     snapshot: tuple[str, bytes] | None = None
+    once: Once | None = None
+    sends: Sequence[Send] = ()
+    # Replaces the machine's note, which is no part of its history.
+    note: bytes | None = None
 
 
 class Processor(Protocol):

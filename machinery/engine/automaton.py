@@ -1,17 +1,19 @@
 """The operations of one namespace, one coroutine each."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from contextvars import copy_context
-from typing import Any, cast
+from typing import Any
 
-from machinery.core.errors import EventNotFound, MachineNotFound, Refused
-from machinery.core.steps import Call, Repair, Timeout
-from machinery.engine.engine import Engine, Watcher
-from machinery.engine.machine import Destroy, Machine, Request
+from machinery.core.errors import EventNotFound, MachineNotFound, Refused, Unavailable
+from machinery.core.steps import Call, Repair
+from machinery.engine.courier import Courier
+from machinery.engine.engine import Engine, Started
+from machinery.engine.machine import Destroy, Machine
 from machinery.engine.timers import Timers
-from machinery.store.interface import Page, Record
+from machinery.engine.workbench import Watcher
+from machinery.store.news import News
+from machinery.store.records import Page, Record, Rule
 
 # What a reply spends on each event beside its body.
 _EVENT_OVERHEAD_BYTES = 19
@@ -23,13 +25,23 @@ class Automaton(Watcher):
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         self.timers = Timers(engine)
+        self.courier = Courier(engine)
         self._store = engine.store
+        self._in_doubt = False
         self._awaited: dict[int, set[asyncio.Event]] = {}
         self._followers: set[asyncio.Event] = set()
         engine.watchers.append(self)
 
-    async def start(self, arguments: Sequence[bytes]) -> Sequence[int]:
-        return await self.engine.start(arguments)
+    @property
+    def idle(self) -> bool:
+        return self.engine.idle and self.courier.idle
+
+    async def start(self, arguments: Sequence[bytes]) -> Started:
+        started = await self.engine.start(arguments)
+        for position, once in started.existed.items():
+            if once.call is not None:
+                await self.call(started[position], once.call)
+        return started
 
     async def call(self, machine_id: int, body: object, *, even_if_failed: bool = False) -> Any:
         return await self._step(machine_id, Call(body, even_if_failed))
@@ -41,16 +53,24 @@ class Automaton(Watcher):
         await self._step(machine_id, Destroy())
 
     async def resolve(self, tag: str) -> int:
-        machine_id = await self._store.resolve(self.engine.namespace, tag)
-        if machine_id is None:
-            raise MachineNotFound("no machine has this tag")
-        return machine_id
+        for record in (await self._store.resolve(self.engine.namespace, [(False, tag)])).values():
+            return record.id
+        raise MachineNotFound("no machine has this tag")
 
     async def describe(self, machine_id: int) -> Record:
-        record = await self._store.describe(self.engine.namespace, machine_id)
-        if record is None:
-            raise MachineNotFound(f"no machine has the id {machine_id}")
-        return record
+        for record in await self._store.describe(self.engine.namespace, [machine_id]):
+            return record
+        raise MachineNotFound(f"no machine has the id {machine_id}")
+
+    async def change_rule(self, group: str, change: Callable[[Rule], Rule]) -> Rule:
+        """No step that commits after this returns enters the group against the new rule."""
+        namespace = self.engine.namespace
+        while True:
+            gauge = (await self._store.gauges(namespace, self.engine.clock())).get(group)
+            old = gauge.rule if gauge else Rule()
+            new = change(old)
+            if old == new == Rule() or await self._store.replace_rule(namespace, group, old, new):
+                return new
 
     async def history(
         self, machine_id: int, after: int | None, limit: int | None, max_bytes: int
@@ -116,36 +136,44 @@ class Automaton(Watcher):
         waiters.add(over)
         deadline = asyncio.get_running_loop().time() + seconds
         try:
-            while not _is_over(await self.describe(machine_id)) and await _set_by(over, deadline):
-                over.clear()  # the commit may have failed, so the store has the last word
+            while not (await self.describe(machine_id)).is_over and await _set_by(over, deadline):
+                over.clear()  # a commit may have failed, so the store has the last word
         finally:
             waiters.remove(over)
             if not waiters:
                 del self._awaited[machine_id]
 
     def settled(self, machines: list[Machine]) -> None:
-        for committed in self._followers if machines else ():
-            committed.set()
+        self._wake_followers()
         if self._awaited:
-            for machine in machines:
-                if machine.id in self._awaited and (machine.spent or _is_over(machine)):
-                    for over in self._awaited[machine.id]:
-                        over.set()
+            self._wake_waiters(it.id for it in machines if it.spent or it.is_over)
 
-    async def _step(self, machine_id: int, stimulus: Call | Repair | Timeout | Destroy) -> Any:
-        answered = asyncio.get_running_loop().create_future()
-        request = Request(machine_id, stimulus, _answer, answered, copy_context())
-        self.engine.submit(request)
-        await answered
+    def heard(self, news: News) -> None:
+        self._wake_followers()
+        self._wake_waiters(news.over)
+        self._in_doubt |= news.everything
+
+    async def act(self) -> None:
+        if self._in_doubt and (awaited := list(self._awaited)):
+            self._in_doubt = False
+            with suppress(Unavailable):
+                records = await self._store.describe(self.engine.namespace, awaited)
+                self._wake_waiters(set(awaited) - {it.id for it in records if not it.is_over})
+
+    def _wake_followers(self) -> None:
+        for committed in self._followers:
+            committed.set()
+
+    def _wake_waiters(self, ids: Iterable[int]) -> None:
+        for machine_id in ids:
+            for over in self._awaited.get(machine_id, ()):
+                over.set()
+
+    async def _step(self, machine_id: int, stimulus: Call | Repair | Destroy) -> Any:
+        request = await self.engine.perform(machine_id, stimulus)
         if request.error:
             raise request.error
         return request.response
-
-
-def _answer(request: Request) -> None:
-    answered = cast("asyncio.Future[None]", request.context)
-    if not answered.done():
-        answered.set_result(None)
 
 
 async def _set_by(event: asyncio.Event, deadline: float) -> bool:
@@ -153,7 +181,3 @@ async def _set_by(event: asyncio.Event, deadline: float) -> bool:
         async with asyncio.timeout_at(deadline):
             await event.wait()
     return event.is_set()
-
-
-def _is_over(record: Record) -> bool:
-    return record.label.ended or record.failure is not None

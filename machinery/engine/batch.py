@@ -1,38 +1,77 @@
 """The steps that share one commit. No I/O.
 
-A machine may take several steps in one batch, and is then written once. Tags are assumed free when
-a step is staged; if one turns out to be taken, the machine's steps are cut back to that one.
+A machine may take several steps in one batch, and is then written once. A step is staged in the
+hope that its tag is free and its gate has room. Each such step leaves a mark, to which the machine
+can be cut back if the store says otherwise.
 """
 
 import asyncio
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from msgspec import Struct
 
-from machinery.core.errors import MachineFailed, MachineryError
-from machinery.core.steps import Call, Outcome, Snapshot
-from machinery.engine.machine import GONE, Machine, Request
-from machinery.store.interface import Changes
+from machinery.core.errors import MachineryError
+from machinery.core.steps import Label, Outcome, Snapshot
+from machinery.engine import letters
+from machinery.engine.letters import Envelope
+from machinery.engine.machine import Machine, Request
+from machinery.store.changes import Changes
+from machinery.store.records import GONE, MAX_INTEGER
 
 
-class Claim(Struct, gc=False):
-    """A step that sets a tag. `request` is None for an init step."""
+class Mark(Struct, gc=False):
+    """A point among a machine's steps. `request` is the last to be answered; None is init."""
 
-    tag: str
     machine: Machine
-    last_event: int
     request: Request | None
+    version: int
+    last_event: int
+
+
+class Claim(Mark):
+    """Just behind a step that takes a tag or a key."""
+
+    is_key: bool
+    name: str
     response: object
+
+
+class Entry(Mark):
+    """Just before a step that gives the machine a holder, and its record then."""
+
+    label: Label
+    timer: int | None
+    failure: str | None
+    note: bytes | None
+
+
+@dataclass(slots=True, eq=False)
+class Errand:
+    """Work that no existing machine's request stands for: new machines, or a message's end."""
+
+    done: asyncio.Future[None]
+    machines: list[Machine] = field(default_factory=list)
+    message: int | None = None
+    sent: Sequence[Envelope] = ()
+    # It was taken out of its batch. Without an error, it is to be tried again.
+    withdrawn: bool = False
+    error: MachineryError | None = None
 
 
 class Batch:
     def __init__(self) -> None:
+        self.since = MAX_INTEGER
         self.machines: list[Machine] = []
         self.written: dict[int, Machine] = {}
         self.events: list[tuple[int, int, bytes]] = []
         self.claims: list[Claim] = []
+        self.entries: list[Entry] = []
+        self.sent: list[tuple[int, Envelope]] = []  # each with its sender's version
         self.snapshots: dict[int, Snapshot | None] = {}
         self.requests: list[Request] = []
-        self.waiters: list[asyncio.Future[MachineryError | None]] = []
+        self.errands: list[Errand] = []
+        self.linked: set[int] = set()
 
     def join(self, machine: Machine, request: Request | None) -> None:
         """Holds the machine, and the answer to the request, until the batch is settled."""
@@ -45,107 +84,158 @@ class Batch:
     def apply(self, machine: Machine, outcome: Outcome, request: Request | None, now: int) -> int:
         """Stages an outcome, and returns how many bytes it adds to the history."""
         machine.memory = outcome.memory
+        label = outcome.label
         if not (
             outcome.events
             or outcome.tag is not None
             or outcome.timer != machine.timer
             or outcome.failure != machine.failure
-            or outcome.label != machine.label
+            or label != machine.label
+            or outcome.sends
+            or outcome.note not in (None, machine.note)
         ):
             return 0
-        size, snapshot_wanted = 0, machine.last_event >= machine.snapshot_due
+        if label.holder is not None and machine.label.holder is None:
+            self._enter(machine, request, now)
+        size, last_event = 0, machine.last_event
         for body in outcome.events:
-            machine.last_event += 1
-            self.events.append((machine.id, machine.last_event, body))
+            last_event += 1
+            self.events.append((machine.id, last_event, body))
             size += len(body)
-        if snapshot_wanted and outcome.events:
+        if machine.last_event >= machine.snapshot_due and outcome.events:
             version, body = outcome.snapshot or ("", b"")
-            machine.put_off_snapshot(machine.last_event, len(body))
+            machine.put_off_snapshot(last_event, len(body))
             if outcome.snapshot:
-                self.snapshots[machine.id] = Snapshot(machine.last_event, version, body)
-        if outcome.tag is not None:
-            claim = Claim(outcome.tag, machine, machine.last_event, request, outcome.response)
-            self.claims.append(claim)
+                self.snapshots[machine.id] = Snapshot(last_event, version, body)
+        machine.version += 1
+        machine.last_event = last_event
         machine.changed_at = now
-        machine.label = outcome.label
+        machine.label = label
         machine.failure = outcome.failure
         machine.timer = outcome.timer if outcome.failure is None else None
+        if outcome.note is not None:
+            machine.note = outcome.note
+        if outcome.once and request is None:
+            self.claims.append(Claim(machine, None, 1, last_event, True, outcome.once.key, None))
+        if (tag := outcome.tag) is not None:
+            self.claims.append(
+                Claim(machine, request, machine.version, last_event, False, tag, outcome.response)
+            )
         self.written[machine.id] = machine
         return size
 
+    def _enter(self, machine: Machine, request: Request | None, now: int) -> None:
+        machine.entries += 1
+        if now < self.since:
+            self.since = now
+        self.entries.append(
+            Entry(
+                machine,
+                request,
+                machine.version,
+                machine.last_event,
+                machine.label,
+                machine.timer,
+                machine.failure,
+                machine.note,
+            )
+        )
+
+    def may_cut(self, machine: Machine) -> bool:
+        """Whether a step that the machine takes now might be undone with an earlier one."""
+        if machine.owner is not self:
+            return False
+        return machine.entries > 0 or any(claim.machine is machine for claim in self.claims)
+
+    def destroy(self, machine: Machine) -> None:
+        machine.version += 1
+        machine.label, machine.timer, machine.spent = GONE, None, True
+        self.written[machine.id] = machine
+
     def fail(self, machine: Machine, reason: str, now: int) -> None:
         if machine.failure is None and machine.label is not GONE:
-            self.join(machine, None)
             machine.fail(reason, now)
             self.written[machine.id] = machine
 
     def changes(self) -> Changes:
         written = list(self.written.values())
+        errands = [errand for errand in self.errands if not errand.withdrawn]
+        sent = [envelope for _, envelope in self.sent]
+        sent += [envelope for errand in errands for envelope in errand.sent]
+        if children := [(m, m.parent) for m in written if m.parent is not None]:
+            last_events = {machine_id: body for machine_id, _, body in self.events}
+            for child, parent in children:
+                sent += letters.notices(child, parent, last_events.get(child.id, b""))
+        consumed: list[tuple[int, int | None]]
+        consumed = [(r.message, r.machine_id) for r in self.requests if r.message and r.taken]
+        consumed += [(errand.message, None) for errand in errands if errand.message]
+        read = []
+        if len(written) < len(self.machines):
+            read = [m for m in self.machines if m.stored_version and m.id not in self.written]
         return Changes(
+            self.since,
             written,
+            read,
             self.events,
-            [(claim.tag, claim.machine.id) for claim in self.claims],
+            [(claim.is_key, claim.name, claim.machine.id) for claim in self.claims],
             self.snapshots,
-            [machine.id for machine in written if machine.label is GONE],
+            sent,
+            consumed,
+            self.linked,
         )
 
     def absorb(self, later: "Batch") -> None:
         for machine in later.machines:
             self.join(machine, None)
+        self.since = min(self.since, later.since)
         self.written |= later.written
         self.events += later.events
         self.claims += later.claims
+        self.entries += later.entries
+        self.sent += later.sent
         self.snapshots |= later.snapshots
         self.requests += later.requests
-        self.waiters += later.waiters
+        self.errands += later.errands
 
-    def has_claim_of(self, machine: Machine) -> bool:
-        return machine.owner is self and any(claim.machine is machine for claim in self.claims)
+    def cut(self, marks: Mapping[int, Mark]) -> None:
+        """Drops each machine's steps behind its mark. Their requests will be taken again.
 
-    def has_repeated_tags(self) -> bool:
-        return len({claim.tag for claim in self.claims}) < len(self.claims)
+        The caller sets the rest of the machine's record to what it should be at the mark.
+        """
 
-    def settle_tags(self, owners: dict[str, Machine], now: int) -> list[Request]:
-        """Fails both sides of each tag conflict. Returns the requests that must be taken again."""
-        owners = dict(owners)
-        cuts: dict[int, Claim] = {}
-        kept = []
-        for claim in self.claims:
-            if claim.machine.id in cuts:
-                continue
-            if claim.tag in owners:
-                cuts[claim.machine.id] = claim
-            else:
-                owners[claim.tag] = claim.machine
-                kept.append(claim)
-        self.claims = kept
+        def stays(machine_id: int, version: int) -> bool:
+            return machine_id not in marks or version <= marks[machine_id].version
+
         self.events = [
-            (machine_id, event_id, body)
-            for machine_id, event_id, body in self.events
-            if machine_id not in cuts or event_id <= cuts[machine_id].last_event
+            e for e in self.events if e[0] not in marks or e[1] <= marks[e[0]].last_event
         ]
-        for claim in cuts.values():
-            machine, owner = claim.machine, owners[claim.tag]
-            whose = "it already" if owner is machine else f"machine {owner.id}"
-            reason = f"it set the tag {claim.tag!r}, which {whose} has"
-            machine.last_event, machine.spent = claim.last_event, True
-            self.snapshots.pop(machine.id, None)
-            machine.fail(reason, now)
-            if claim.request is not None:
-                response = claim.response if isinstance(claim.request.stimulus, Call) else None
-                claim.request.error = MachineFailed(reason, response)
-            self.fail(owner, f"machine {machine.id} set its tag {claim.tag!r}", now)
-        return self._remove_requests_behind(cuts)
-
-    def _remove_requests_behind(self, cuts: dict[int, Claim]) -> list[Request]:
-        passed = {machine_id for machine_id, claim in cuts.items() if claim.request is None}
-        kept, removed = [], []
+        self.claims = [claim for claim in self.claims if stays(claim.machine.id, claim.version)]
+        self.entries = [e for e in self.entries if stays(e.machine.id, e.version + 1)]
+        self.sent = [(version, it) for version, it in self.sent if stays(it[1], version)]
+        for machine_id, mark in marks.items():
+            machine = mark.machine
+            machine.version, machine.last_event = mark.version, mark.last_event
+            machine.entries, machine.spent = 0, True
+            self.snapshots.pop(machine_id, None)
+            if mark.version == machine.stored_version:
+                self.written.pop(machine_id, None)
+        for entry in self.entries:
+            entry.machine.entries += entry.machine.id in marks
+        passed = {machine_id for machine_id, mark in marks.items() if mark.request is None}
+        kept: list[Request] = []
+        dropped: list[Request] = []
         for request in self.requests:
-            if request.machine_id in passed:
-                removed.append(request)
-                continue
-            kept.append(request)
-            if request.machine_id in cuts and cuts[request.machine_id].request is request:
+            (dropped if request.machine_id in passed else kept).append(request)
+            if request.machine_id in marks and marks[request.machine_id].request is request:
                 passed.add(request.machine_id)
         self.requests = kept
-        return removed
+        for request in reversed(dropped):
+            marks[request.machine_id].machine.retake(request)
+
+    def withdraw(self, machines: Iterable[Machine]) -> None:
+        """Drops all steps of these machines."""
+        marks = {}
+        for machine in machines:
+            machine.label, machine.failure = machine.stored_label, machine.stored_failure
+            marks[machine.id] = Mark(machine, None, machine.stored_version, 0)
+        self.cut(marks)

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from machinery.core.errors import Broken, Refused, Unavailable
@@ -17,8 +17,9 @@ _STARTS_AT_ONCE = 32
 
 
 class Decider:
-    def __init__(self, processor: Processor) -> None:
-        self._inline = processor.inline
+    def __init__(self, processor: Processor, namespaces: Collection[str]) -> None:
+        self.inline = processor.inline
+        self._namespaces = namespaces
         self._step: Callable[..., Any] = processor.step
 
     def now(self, machine: Machine, stimulus: Stimulus, now: int) -> Decision:
@@ -26,14 +27,19 @@ class Decider:
         try:
             wanted = machine.last_event >= machine.snapshot_due
             outcome: Outcome = self._step(machine.memory, stimulus, now, wanted)
+            if outcome.sends:
+                self._check_addresses(outcome)
         except Exception as error:
             return _classify(error, machine, stimulus)
         return outcome
 
     async def later(self, machine: Machine, stimulus: Stimulus, now: int) -> Decision:
+        if self.inline:
+            return self.now(machine, stimulus, now)
         try:
             wanted = machine.last_event >= machine.snapshot_due
             outcome: Outcome = await self._step(machine.memory, stimulus, now, wanted)
+            self._check_addresses(outcome)
         except Exception as error:
             return _classify(error, machine, stimulus)
         return outcome
@@ -45,7 +51,7 @@ class Decider:
         inits = list(map(Init, ids, arguments))
         outcomes: list[Outcome] = []
         try:
-            if self._inline:
+            if self.inline:
                 for init in inits:
                     outcomes.append(self._step(None, init, now))
             while len(outcomes) < len(inits):
@@ -55,11 +61,19 @@ class Decider:
                     if isinstance(result, BaseException):
                         raise result
                     outcomes.append(result)
+            for outcome in outcomes:
+                if outcome.sends:
+                    self._check_addresses(outcome)
         except Exception as raised:
             error = raised if isinstance(raised, Refused | Unavailable) else _broken(raised, "init")
             where = f"argument {len(outcomes)}: " if len(inits) > 1 else ""
             raise type(error)(f"{where}{error}") from None
         return outcomes
+
+    def _check_addresses(self, outcome: Outcome) -> None:
+        for send in outcome.sends:
+            if send.namespace is not None and send.namespace not in self._namespaces:
+                raise Broken(f"a message goes to the unknown namespace {send.namespace!r}")
 
 
 def _classify(error: Exception, machine: Machine, stimulus: Stimulus) -> Decision:

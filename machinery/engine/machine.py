@@ -8,11 +8,9 @@ from typing import Any
 from msgspec import Struct
 
 from machinery.core.errors import MachineryError
-from machinery.core.steps import Call, History, Label, Repair, Timeout
-from machinery.store.interface import Record
-
-# The label of a machine that does not exist, or no longer does.
-GONE = Label("", "", ended=True)
+from machinery.core.steps import Call, History, Label, Notice, Repair, Timeout
+from machinery.store.changes import Staged
+from machinery.store.records import GONE, Record
 
 # What a small machine's objects take beside the bytes of its events.
 _OVERHEAD_BYTES = 1000
@@ -26,23 +24,30 @@ class Destroy(Struct, frozen=True):
     """Deletes the machine without asking its processor."""
 
 
+class Look(Struct, frozen=True):
+    """Changes nothing, but shows the watchers the machine as it now is."""
+
+
 class Request(Struct, gc=False):
     """`done` is called once, with `response` or `error` set, when the answer is durable."""
 
     machine_id: int
-    stimulus: Call | Timeout | Repair | Destroy
+    stimulus: Call | Timeout | Repair | Notice | Destroy | Look
     done: Callable[["Request"], None]
     context: Any = None
     # The caller's context variables, in which a processor that is not inline takes the step.
     caller: Context | None = None
+    # The stored message that this carries out. It is deleted with the step, once that is `taken`.
+    message: int | None = None
+    taken: bool = False
+    # How often another node's step got in its way.
+    losses: int = 0
     response: Any = None
     error: MachineryError | None = None
 
 
-class Machine(Record):
-    """The record includes steps that are staged and not yet committed."""
-
-    stored_label: Label
+class Machine(Staged):
+    stored_failure: str | None
     memory: Any
     weight: int = _OVERHEAD_BYTES
     snapshot_due: int = _SNAPSHOT_EVENTS
@@ -53,15 +58,25 @@ class Machine(Record):
     waiting: deque[Request] | None = None
 
     @classmethod
+    def new(cls, machine_id: int, parent: bytes | None) -> "Machine":
+        return cls(machine_id, 0, 0, 0, None, None, GONE, parent, None, 0, GONE, 0, None, None)
+
+    @classmethod
     def of(cls, record: Record, history: History) -> "Machine":
         machine = cls(
             record.id,
+            record.version,
             record.last_event,
             record.changed_at,
             record.timer,
             record.failure,
             record.label,
+            record.parent,
+            record.note,
+            record.version,
             record.label,
+            0,
+            record.failure,
             history,
             _OVERHEAD_BYTES + sum(map(len, history.bodies)),
         )
@@ -75,14 +90,15 @@ class Machine(Record):
 
     def retake(self, request: Request) -> None:
         """Drops what was decided for the request. It comes first once the machine is reloaded."""
-        request.response = request.error = None
+        request.response, request.error, request.taken = None, None, False
         self.spent = True
         self.waiting = self.waiting or deque()
         self.waiting.appendleft(request)
 
     def fail(self, reason: str, now: int) -> None:
         """Fails the machine against its processor's will."""
+        self.version += 1
         self.failure = reason
         self.timer = None
         self.changed_at = now
-        self.label = Label(self.label.group, "failed")
+        self.label = Label(self.label.group, "failed", reference=self.label.reference)

@@ -8,8 +8,9 @@ import asyncio
 
 from machinery.core.errors import OutcomeUnknown, Unavailable
 from machinery.core.steps import Timeout
-from machinery.engine.engine import Engine, Watcher
+from machinery.engine.engine import Engine
 from machinery.engine.machine import Machine, Request
+from machinery.engine.workbench import Watcher
 
 _MAX_FIRING = 1024
 # The loop's own clock does not notice the wall clock being stepped, so we look again this often.
@@ -42,7 +43,7 @@ class Timers(Watcher):
         self._next_look = now + _MAX_SLEEP_MS
         limit = _MAX_FIRING if self._backlog else min(len(self._firing) + 16, _MAX_FIRING)
         try:
-            timers = await engine.store.timers(engine.namespace, limit)
+            timers = await engine.store.timers(engine.namespace, now, limit)
         except Unavailable:
             return None
         signal = Timeout(engine.available_since)

@@ -7,7 +7,7 @@ which nothing waits, so a backlog of any size costs the same.
 from collections import deque
 from collections.abc import Sequence
 
-from machinery.store.interface import MAX_INTEGER, Position
+from machinery.store.records import MAX_INTEGER, Position
 from machinery_jobs.calls import Deliver, Delivery
 from machinery_jobs.machine import SUSPECT_RANK
 
@@ -88,6 +88,7 @@ class Topic:
         self.others = Lane(self, suspects=False)
         self.job_bytes = _FIRST_GUESS_BYTES
         self.served = 0
+        self.undecided_offers = 0
         self._turns: deque[Subscription] = deque()
 
     @property

@@ -3,8 +3,8 @@
 import asyncio
 import itertools
 import logging
-import secrets
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 import grpc
 from google.protobuf.message import DecodeError
@@ -19,7 +19,7 @@ from machinery.jobstream.plain import PlainStream
 from machinery.jobstream.settings import StreamSettings
 from machinery.jobstream.stream import Context, Stream
 from machinery.wire import messages
-from machinery_jobs.calls import MAX_NAME_CHARS, Release
+from machinery_jobs.calls import MAX_NAME_CHARS
 from machinery_jobs.state import LOCKED
 
 log = logging.getLogger(__name__)
@@ -39,8 +39,7 @@ class StreamServer:
         self.dispatcher = Dispatcher(engine)
         self._engine = engine
         self._settings = settings
-        node = secrets.token_hex(4)
-        self._stream_ids = (f"{node}-{number}" for number in itertools.count(1))
+        self._stream_ids = (f"{engine.store.node}-{number}" for number in itertools.count(1))
         self._health = health.aio.HealthServicer()
         # A ping after a third of the time and a third to answer it leave a third to spare.
         third = settings.silent_peer_ms // 3
@@ -79,28 +78,32 @@ class StreamServer:
             await asyncio.sleep(0.001)
 
     async def patrol(self) -> None:
-        """Releases the locks of streams that ended unseen: before a restart or in an outage."""
+        """Releases the locks of streams that ended unseen: with their node, or in an outage."""
         swept = None
         while True:
-            since = self._engine.available_since
-            if swept != since and await self._release_orphans():
-                swept = since
+            with suppress(Unavailable):
+                nodes = set(await self._engine.store.nodes())
+                situation = (nodes, self._engine.available_since, self.dispatcher.failed_releases)
+                if swept != situation and not await self._release_orphans():
+                    swept = situation
             await self._report_health()
             await asyncio.sleep(_PATROL_SECONDS)
 
-    async def _release_orphans(self) -> bool:
-        try:
-            locks = await self._engine.store.holders(self._engine.namespace, LOCKED)
-        except Unavailable:
-            return False
+    async def _release_orphans(self) -> int:
+        store = self._engine.store
+        locks = await store.holders(self._engine.namespace, LOCKED)
+        # Read second, so that a node which has only just come up is among them.
+        others = set(await store.nodes()) - {store.node}
         orphans = [
             (key, holder)
             for key, holder in locks
-            if holder not in self.dispatcher.streams and not holder.endswith(_EXTENDED_MARK)
+            if holder not in self.dispatcher.streams
+            and holder.partition("-")[0] not in others
+            and not holder.endswith(_EXTENDED_MARK)
         ]
         for key, holder in orphans:
-            self.dispatcher.tell(key, Release(holder))
-        return not orphans
+            self.dispatcher.release(key, holder)
+        return len(orphans)
 
     async def _report_health(self) -> None:
         response = health_pb2.HealthCheckResponse

@@ -88,7 +88,7 @@ class Stream(Subscriber):
 
     def _end(self) -> None:
         if not self.ended:
-            self._dispatcher.remove(self, [parcel.delivery for parcel in self._parcels])
+            self._dispatcher.remove(self, [parcel.delivery.key for parcel in self._parcels])
             self._parcels.clear()
 
     def _may_read(self) -> bool:
@@ -190,6 +190,8 @@ class Stream(Subscriber):
                 )
             case "hand_back":
                 return calls.HandBack(body.delivery_token, body.delay_ms)
+            case "progress":
+                return calls.Progress(body.fraction, body.note, body.delivery_token)
             case "set_variables":
                 return calls.SetVariables(variables.parse(body.variables))
             case _:

@@ -10,7 +10,8 @@ from typing import Any, get_type_hints
 import msgspec
 
 from machinery.core.errors import Broken, Refused, Unavailable
-from machinery.core.steps import Label, Timeout
+from machinery.core.steps import Label, Notice, Timeout
+from machinery.kit.effects import Effect
 from machinery.kit.machine import Event, Machine
 
 _METHODS = {name: value for name, value in vars(Machine).items() if inspect.isfunction(value)}
@@ -38,20 +39,23 @@ class Guard(Machine[Any]):
         self._machine = machine
         self._read_event = msgspec.json.Decoder(event_type).decode
 
-    def start(self, machine_id: int, arg: Any, now: int) -> Sequence[Event]:
+    def start(self, machine_id: int, arg: Any, now: int) -> Sequence[Event | Effect]:
         return self._as_stored("start", self._machine.start(machine_id, arg, now))
 
-    def call(self, state: Any, call: Any, now: int) -> tuple[Sequence[Event], object]:
+    def call(self, state: Any, call: Any, now: int) -> tuple[Sequence[Event | Effect], object]:
         result = self._machine.call(state, call, now)
         if not (isinstance(result, tuple) and len(result) == 2):
             raise _wrong("call", "the events and the answer, such as `[], state`", result)
         return self._as_stored("call", result[0]), result[1]
 
-    def timeout(self, state: Any, signal: Timeout, now: int) -> Sequence[Event]:
+    def timeout(self, state: Any, signal: Timeout, now: int) -> Sequence[Event | Effect]:
         return self._as_stored("timeout", self._machine.timeout(state, signal, now))
 
-    def repair(self, state: Any, arg: Any, now: int) -> Sequence[Event]:
+    def repair(self, state: Any, arg: Any, now: int) -> Sequence[Event | Effect]:
         return self._as_stored("repair", self._machine.repair(state, arg, now))
+
+    def notice(self, state: Any, notice: Notice, now: int) -> Sequence[Event | Effect]:
+        return self._as_stored("notice", self._machine.notice(state, notice, now))
 
     def refuse(self, reason: str) -> object:
         return self._machine.refuse(reason)
@@ -83,13 +87,16 @@ class Guard(Machine[Any]):
     def failure(self, state: Any) -> str | None:
         return _text("failure", self._machine.failure(state))
 
-    def _as_stored(self, method: str, events: object) -> list[Event]:
+    def _as_stored(self, method: str, events: object) -> list[Event | Effect]:
         """The events as they will be read back, so that the state is the same after a restart."""
         if not isinstance(events, list | tuple):
             raise _wrong(method, "its events as a list", events)
-        stored = []
+        stored: list[Event | Effect] = []
         for event in events:
             name = type(event).__name__
+            if isinstance(event, Effect):
+                stored.append(event)
+                continue
             if not isinstance(event, Event):
                 raise _wrong(method, "instances of Event", event)
             try:

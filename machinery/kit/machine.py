@@ -7,7 +7,8 @@ from typing import Any, Generic, TypeVar
 from msgspec import Struct
 
 from machinery.core.errors import Refused
-from machinery.core.steps import WORKING, Label, Timeout
+from machinery.core.steps import WORKING, Label, Notice, Timeout
+from machinery.kit.effects import Effect
 
 State = TypeVar("State")
 
@@ -31,8 +32,9 @@ class Call(Struct, tag_field="call", tag=_snake_case, frozen=True, forbid_unknow
 class Machine(Generic[State]):
     """A kind of machine.
 
-    The decisions (`start`, `call`, `timeout`, `repair`) return events and change nothing. `apply`
-    folds each event into the state, and everything else follows from the state.
+    The decisions (`start`, `call`, `timeout`, `repair`, `notice`) return events, with any effects
+    among them, and change nothing. `apply` folds each event into the state, and everything else
+    follows from the state.
 
     JSON is decoded into the types with which you annotate `arg`, `call` and `event`; what does not
     fit is refused before your code sees it. Raise `Refused` to turn down a request yourself, and
@@ -46,20 +48,24 @@ class Machine(Generic[State]):
     # this class, `apply`, the state and the events. Set it if the fold depends on other code too.
     version: str | None = None
 
-    def start(self, machine_id: int, arg: Any, now: int) -> Sequence[Event]:
+    def start(self, machine_id: int, arg: Any, now: int) -> Sequence[Event | Effect]:
         """The first events of a machine, at least one. `now` is in Unix milliseconds."""
         raise NotImplementedError
 
-    def call(self, state: State, call: Any, now: int) -> tuple[Sequence[Event], object]:
+    def call(self, state: State, call: Any, now: int) -> tuple[Sequence[Event | Effect], object]:
         """The events that a call causes, and its answer: bytes, or anything that JSON can hold."""
         raise Refused("this machine takes no calls")
 
-    def timeout(self, state: State, signal: Timeout, now: int) -> Sequence[Event]:
+    def timeout(self, state: State, signal: Timeout, now: int) -> Sequence[Event | Effect]:
         """The events that follow when `timer` is due. They must move or clear the timer."""
         raise NotImplementedError
 
-    def repair(self, state: State, arg: Any, now: int) -> Sequence[Event]:
+    def repair(self, state: State, arg: Any, now: int) -> Sequence[Event | Effect]:
         """The events that get a failed machine going again. With none, it goes on as it was."""
+        return ()
+
+    def notice(self, state: State, notice: Notice, now: int) -> Sequence[Event | Effect]:
+        """The events that follow from news of a machine that this one started."""
         return ()
 
     def refuse(self, reason: str) -> object:

@@ -7,7 +7,8 @@ import msgspec
 
 from machinery.core import json
 from machinery.core.errors import Broken, Refused, Unavailable
-from machinery.core.steps import Call, History, Init, Outcome, Stimulus, Timeout
+from machinery.core.steps import Call, History, Init, Notice, Outcome, Stimulus, Timeout
+from machinery.kit.effects import Effect
 from machinery.kit.guard import Guard, input_type
 from machinery.kit.machine import Event, Machine
 from machinery.kit.snapshots import Snapshots
@@ -34,7 +35,7 @@ class KitProcessor:
     ) -> Outcome:
         machine = self._machine
         state = self._fold(memory) if isinstance(memory, History) else memory
-        events: Sequence[Event]
+        events: Sequence[Event | Effect]
         response = fired = None
         if isinstance(stimulus, Call):
             body = stimulus.body
@@ -48,31 +49,39 @@ class KitProcessor:
                 response = json.as_bytes(response)
         elif isinstance(stimulus, Init):
             events = machine.start(stimulus.id, self._read_start(stimulus.arg), now)
-            if not events:
-                raise Broken("`start` returned no event, so the machine has no state")
         elif isinstance(stimulus, Timeout):
             events = machine.timeout(state, stimulus, now)
             if self._distrust or not events:
                 fired = machine.timer(state)
+        elif isinstance(stimulus, Notice):
+            events = machine.notice(state, stimulus, now)
         else:
             events = machine.repair(state, self._read_repair(stimulus.arg), now)
-        bodies, tag = [], None
+        bodies, tag, effects = [], None, []
         try:
             for event in events:
+                if not isinstance(event, Event):
+                    effects.append(event)
+                    continue
                 bodies.append(_encode(event))
                 state = machine.apply(state, event)
                 if (name := machine.tag(state, event)) is not None:
                     if tag is not None:
                         raise Broken(f"one step set two tags, {tag!r} and {name!r}")
                     tag = name
+            if not bodies and isinstance(stimulus, Init):
+                raise Broken("`start` returned no event, so the machine has no state")
             timer, label = machine.timer(state), machine.label(state)
             failure = machine.failure(state)
         except (Refused, Unavailable) as error:  # too late: the state may have changed in place
             raise Broken(f"only a decision may raise {type(error).__name__}: {error}") from error
         if fired is not None and timer == fired and failure is None:
             raise Broken("`timeout` neither moved nor cleared the timer, so it would fire for ever")
-        snapshot = self._snapshots.take(state) if snapshot_wanted and events else None
-        return Outcome(state, bodies, response, timer, tag, label, failure, snapshot)
+        snapshot = self._snapshots.take(state) if snapshot_wanted and bodies else None
+        outcome = Outcome(state, bodies, response, timer, tag, label, failure, snapshot)
+        for effect in effects:
+            effect.add_to(outcome)
+        return outcome
 
     def _fold(self, history: History) -> Any:
         state = self._snapshots.restore(history.snapshot) if history.snapshot else None

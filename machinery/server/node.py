@@ -4,13 +4,13 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 from machinery.automaton.http import thrift_routes
 from machinery.automaton.service import AutomatonService
 from machinery.automaton.tcp import ThriftServer
-from machinery.core.steps import Clock, wall_clock
+from machinery.core.errors import CannotStart, MachineryError
+from machinery.core.steps import Clock
 from machinery.engine.automaton import Automaton
 from machinery.engine.engine import Engine
 from machinery.jobstream.server import StreamServer
@@ -18,7 +18,7 @@ from machinery.server.http import HttpServer, health_routes
 from machinery.server.process import address_of, listen
 from machinery.server.processors import open_processors
 from machinery.server.settings import JOBS, Settings
-from machinery.store.sqlite import SqliteStore
+from machinery.store.opening import open_store
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ class Node:
 
     async def settle(self) -> None:
         """Returns once no step is under way."""
-        while not all(automaton.engine.idle for automaton in self.automata.values()):  # noqa: ASYNC110
+        while not all(automaton.idle for automaton in self.automata.values()):  # noqa: ASYNC110
             await asyncio.sleep(0.001)
 
     @asynccontextmanager
@@ -74,28 +74,42 @@ class Node:
 
 
 @asynccontextmanager
-async def run_node(settings: Settings, clock: Clock = wall_clock) -> AsyncIterator[Node]:
+async def run_node(settings: Settings, clock: Clock | None = None) -> AsyncIterator[Node]:
     """Raises `CannotStart` before it has served anything."""
     node = Node()
     async with AsyncExitStack() as stack:
-        processors = await stack.enter_async_context(open_processors(settings, clock))
+        processors = await stack.enter_async_context(open_processors(settings, lambda: now()))
         listeners = {}
         for name in ("grpc", "thrift", "http"):
             host = getattr(settings, f"{name}_host") or settings.host
             port = getattr(settings, f"{name}_port")
             listeners[name] = stack.enter_context(listen(host, port, f"--{name}-port"))
             node.addresses[name] = address_of(listeners[name])
-        store = SqliteStore(Path(settings.database))
+        store = await open_store(settings.database, settings.listen_database)
         stack.push_async_callback(store.close)
+        await stack.enter_async_context(node._background(store.run()))
+        now = clock or store.clock
 
+        try:
+            namespaces = {name: await store.namespace(name) for name in processors}
+        except MachineryError as error:
+            raise CannotStart(str(error)) from None
         for name, processor in processors.items():
-            namespace = await store.namespace(name)
-            engine = Engine(store, namespace, processor, clock, settings.cache_bytes)
+            engine = Engine(
+                store,
+                namespaces[name],
+                processor,
+                now,
+                settings.cache_bytes,
+                namespaces=namespaces,
+                step_timeout_ms=settings.processor_timeout_ms,
+            )
             node.automata[name] = Automaton(engine)
             await stack.enter_async_context(node._background(engine.run()))
         stack.push_async_callback(node._drain)
         for automaton in node.automata.values():
             await stack.enter_async_context(node._background(automaton.timers.run()))
+            await stack.enter_async_context(node._background(automaton.courier.run()))
 
         service = AutomatonService(
             node.automata,

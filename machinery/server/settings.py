@@ -14,7 +14,12 @@ Port = Annotated[int, Meta(ge=0, le=65535)]
 
 
 class Settings(StreamSettings, frozen=True, kw_only=True):
-    database: Annotated[Text, Meta(description="The SQLite file.")] = "machinery.db"
+    database: Annotated[Text, Meta(description="A SQLite file, or a postgresql:// URL.")] = (
+        "machinery.db"
+    )
+    listen_database: Annotated[
+        str, Meta(description="A direct URL for notifications, if `database` is a pooler.")
+    ] = ""
     host: Annotated[Text, Meta(description="The address of all three listeners.")] = "127.0.0.1"
     grpc_host: Annotated[str, Meta(description="Another address for workers.")] = ""
     thrift_host: Annotated[str, Meta(description="Another address for Thrift.")] = ""

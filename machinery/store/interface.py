@@ -3,84 +3,83 @@
 Reads see only what is durable. Any operation raises `Unavailable` while the database is away.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Collection, Sequence
+from typing import Protocol
 
-from msgspec import Struct
-
-from machinery.core.steps import History, Label, Snapshot
-
-MAX_INTEGER = 2**63 - 1
-
-# A place among the machines of one group and state: a rank and a machine id.
-Position = tuple[int, int]
-
-
-class Record(Struct, gc=False):
-    """All that is stored about a machine beside its events and tags."""
-
-    id: int
-    last_event: int
-    changed_at: int
-    timer: int | None
-    failure: str | None
-    label: Label
-
-
-class Changes(NamedTuple):
-    """The steps of one commit, applied in the order of these fields."""
-
-    written: Sequence[Record]
-    events: Sequence[tuple[int, int, bytes]]  # machine id, event id, body
-    tags: Sequence[tuple[str, int]]  # tag, machine id
-    snapshots: Mapping[int, Snapshot | None]  # by machine id; None drops the stored one
-    destroyed: Sequence[int]
-
-
-class Want(NamedTuple):
-    """Up to `limit` machines of a group and state, behind `after` and below the rank `end`."""
-
-    group: str
-    state: str
-    after: Position
-    end: int
-    limit: int
-
-
-class Page(NamedTuple):
-    """Events of a namespace, and the position behind which the next page begins."""
-
-    events: list[tuple[int, int, int, bytes]]  # position, machine id, event id, body
-    position: int
-
-
-class TagsTaken(Exception):
-    """Nothing was committed, because these tags of the commit have an owner already."""
-
-    def __init__(self, owners: dict[str, Record]) -> None:
-        self.owners = owners
+from machinery.core.steps import Clock, History
+from machinery.store.changes import Changes, Name
+from machinery.store.health import Health
+from machinery.store.news import Bulletin
+from machinery.store.records import Count, Gauge, Message, Page, Position, Record, Rule, Want
 
 
 class Store(Protocol):
+    # Whether other nodes may change machines too.
+    shared: bool
+    node: str
+    # The time that all nodes agree on.
+    clock: Clock
+    health: Health
+    bulletin: Bulletin
+
+    async def run(self) -> None:
+        """Keeps `health`, `clock` and the news up to date until it is cancelled."""
+
+    async def close(self) -> None: ...
+
     async def namespace(self, name: str) -> int:
         """The number under which the namespace is stored. Creates it if it is new."""
 
+    async def nodes(self) -> Collection[str]:
+        """The nodes that are not known to be gone."""
+
+    # Steps
+
     async def allocate_ids(self, count: int) -> Sequence[int]:
-        """Machine ids that were never handed out before, in rising order."""
-
-    async def commit(self, namespace: int, changes: Changes) -> None:
-        """Makes all of the changes durable, or none. No tag may occur twice among them.
-
-        Raises `TagsTaken`, `Unavailable` or `OutcomeUnknown`.
-        """
+        """Machine ids above all that were handed out before, in rising order."""
 
     async def load(self, namespace: int, ids: Sequence[int]) -> list[tuple[Record, History]]:
         """Those of the machines that exist."""
 
-    async def describe(self, namespace: int, machine_id: int) -> Record | None: ...
+    async def claim(self, machine_id: int, milliseconds: int) -> int | None:
+        """Keeps other nodes from changing the machine until this one commits it, or that long.
 
-    async def resolve(self, namespace: int, tag: str) -> int | None:
-        """The id of the machine that has the tag."""
+        Returns its version, 0 if it is gone, or None while another node has claimed it.
+        """
+
+    async def commit(self, namespace: int, changes: Changes) -> Collection[int]:
+        """Makes the changes durable, but for the machines that another node changed or claimed.
+
+        Returns the ids of those. After `NamesTaken`, `Crowded` or `Unavailable` nothing is stored;
+        after `OutcomeUnknown` it may be.
+        """
+
+    # Work that waits. What one node is given here, the others are not given for a moment.
+
+    async def timers(self, namespace: int, now: int, limit: int) -> list[tuple[int, int]]:
+        """The earliest timers as (deadline, machine id). It may omit those over a second away."""
+
+    async def take(self, namespace: int, wants: Sequence[Want]) -> list[list[Position]]:
+        """For each want, the first machines that meet it and that no full gate holds back."""
+
+    async def messages(self, namespace: int, but: Collection[int], limit: int) -> list[Message]:
+        """The oldest messages, but for those ids and those that wait for their target's repair."""
+
+    # Reading
+
+    async def describe(self, namespace: int, ids: Sequence[int]) -> list[Record]: ...
+
+    async def resolve(self, namespace: int, names: Sequence[Name]) -> dict[Name, Record]:
+        """The machines that have these tags or keys."""
+
+    async def referenced(self, namespace: int, reference: str, after: int, limit: int) -> list[int]:
+        """The ids above `after` of the machines whose label has the reference, lowest first."""
+
+    async def holders(self, namespace: int, state: str) -> list[tuple[int, str]]:
+        """The id and holder of each machine in this state that has a holder."""
+
+    async def counts(self, namespace: int, state: str | None = None) -> list[Count]:
+        """How many machines there are of each group and state that has any."""
 
     async def events(
         self, namespace: int, machine_id: int, after: int, last: int, max_bytes: int
@@ -90,17 +89,15 @@ class Store(Protocol):
     async def follow(self, namespace: int, after: int | None, limit: int, max_bytes: int) -> Page:
         """The events behind a position, or no events and the latest position for None.
 
-        Positions rise in the order of commits. The page ends with the event that exceeds
-        `max_bytes`. It may be empty while more follows; only one that stays at `after` is the end.
+        No event ever appears at or before a position that was returned. The page ends with the
+        event that exceeds `max_bytes`. It may be empty while more follows; only one that stays at
+        `after` is the end.
         """
 
-    async def timers(self, namespace: int, limit: int) -> list[tuple[int, int]]:
-        """The earliest timers, each as its deadline and its machine's id."""
+    # Operators' rules
 
-    async def take(self, namespace: int, wants: Sequence[Want]) -> list[list[Position]]:
-        """For each want, the first machines that meet it, for the caller to work on next."""
+    async def gauges(self, namespace: int, now: int) -> dict[str, Gauge]:
+        """The rule of each group that has one, and how much of it is used."""
 
-    async def holders(self, namespace: int, state: str) -> list[tuple[int, str]]:
-        """The id and holder of each machine in this state that has a holder."""
-
-    async def close(self) -> None: ...
+    async def replace_rule(self, namespace: int, group: str, old: Rule, new: Rule) -> bool:
+        """False if the rule is no longer `old`. Else every later commit keeps to the new one."""

@@ -95,12 +95,14 @@ class Director:
         deadlines: list[float] = [math.inf]
         for automaton in self.node.automata.values():
             engine = automaton.engine
-            timers = await engine.store.timers(engine.namespace, len(but_not_of) + 1)
+            timers = await engine.store.timers(
+                engine.namespace, engine.clock(), len(but_not_of) + 1
+            )
             deadlines += [deadline for deadline, key in timers if key not in but_not_of]
         return min(deadlines)
 
     def _all_idle(self) -> bool:
-        return all(automaton.engine.idle for automaton in self.node.automata.values())
+        return all(automaton.idle for automaton in self.node.automata.values())
 
     def _locked_jobs(self) -> set[int]:
         streams = self.node.streams.dispatcher.streams.values()

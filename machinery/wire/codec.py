@@ -12,13 +12,21 @@ from thriftpy2.transport.memory import TCyMemoryBuffer
 
 from machinery.core.errors import Refused
 from machinery.wire.framing import VERSION_1, Header
-from machinery.wire.idl import UNIONS
+from machinery.wire.idl import UNIONS, standard
 
 # The limit of Apache Thrift's own framed transports, so stock clients can read every reply.
 DEFAULT_MAX_MESSAGE_BYTES = 16_384_000
 
 # The interface marks no argument as required, yet only these can be left out.
-_OPTIONAL_ARGUMENTS = {("repair_args", "a"), ("getHistory_args", "range"), ("follow_args", "after")}
+_OPTIONAL_ARGUMENTS = {
+    ("repair_args", "a"),
+    ("getHistory_args", "range"),
+    ("follow_args", "after"),
+    ("findByReference_args", "after"),
+}
+
+# Lists of other structs are long, and nothing in their elements needs checking.
+_CHECKED_ELEMENTS = [(TType.STRUCT, standard.Message)]
 
 _opening = Struct("!HHI").pack
 _field = Struct("!Bh").pack
@@ -63,6 +71,11 @@ def _checker(struct_type: Any) -> Callable[[Any, bytes], None]:
         for number, (field_type, name, *_) in struct_type.thrift_spec.items()
         if field_type == TType.LIST
     ]
+    listed = [
+        (field[1], _checker(field[2][1]))
+        for field in fields
+        if field[0] == TType.LIST and field[2] in _CHECKED_ELEMENTS
+    ]
 
     def check(struct: Any, body: bytes) -> None:
         values = struct.__dict__
@@ -74,6 +87,9 @@ def _checker(struct_type: Any) -> Callable[[Any, bytes], None]:
         for name, empty in lists:
             if values[name] == [] and not empty.search(body):
                 raise Refused(f"the list `{name}` of {kind} has elements of the wrong type")
+        for name, check_element in listed:
+            for element in values[name] or ():
+                check_element(element, body)
         for name, check_nested in nested:
             if values[name] is not None:
                 check_nested(values[name], body)

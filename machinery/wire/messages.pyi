@@ -173,7 +173,7 @@ class Requests(_message.Message):
     def __init__(self, id: _Optional[int] = ..., requests: _Optional[_Iterable[_Union[Request, _Mapping]]] = ...) -> None: ...
 
 class Request(_message.Message):
-    __slots__ = ("subscription", "complete", "fail", "extend_lock", "keep", "hand_back", "set_variables", "update_retries", "max_active_jobs", "fetch_variables")
+    __slots__ = ("subscription", "complete", "fail", "extend_lock", "keep", "hand_back", "set_variables", "update_retries", "max_active_jobs", "progress", "fetch_variables")
     SUBSCRIPTION_FIELD_NUMBER: _ClassVar[int]
     COMPLETE_FIELD_NUMBER: _ClassVar[int]
     FAIL_FIELD_NUMBER: _ClassVar[int]
@@ -183,6 +183,7 @@ class Request(_message.Message):
     SET_VARIABLES_FIELD_NUMBER: _ClassVar[int]
     UPDATE_RETRIES_FIELD_NUMBER: _ClassVar[int]
     MAX_ACTIVE_JOBS_FIELD_NUMBER: _ClassVar[int]
+    PROGRESS_FIELD_NUMBER: _ClassVar[int]
     FETCH_VARIABLES_FIELD_NUMBER: _ClassVar[int]
     subscription: StreamSubscriptionRequest
     complete: JobCompleteRequest
@@ -193,8 +194,9 @@ class Request(_message.Message):
     set_variables: SetVariables
     update_retries: UpdateRetries
     max_active_jobs: int
+    progress: Progress
     fetch_variables: Names
-    def __init__(self, subscription: _Optional[_Union[StreamSubscriptionRequest, _Mapping]] = ..., complete: _Optional[_Union[JobCompleteRequest, _Mapping]] = ..., fail: _Optional[_Union[JobFailRequest, _Mapping]] = ..., extend_lock: _Optional[_Union[JobExtendLockRequest, _Mapping]] = ..., keep: _Optional[_Union[JobExtendLockRequest, _Mapping]] = ..., hand_back: _Optional[_Union[HandBack, _Mapping]] = ..., set_variables: _Optional[_Union[SetVariables, _Mapping]] = ..., update_retries: _Optional[_Union[UpdateRetries, _Mapping]] = ..., max_active_jobs: _Optional[int] = ..., fetch_variables: _Optional[_Union[Names, _Mapping]] = ...) -> None: ...
+    def __init__(self, subscription: _Optional[_Union[StreamSubscriptionRequest, _Mapping]] = ..., complete: _Optional[_Union[JobCompleteRequest, _Mapping]] = ..., fail: _Optional[_Union[JobFailRequest, _Mapping]] = ..., extend_lock: _Optional[_Union[JobExtendLockRequest, _Mapping]] = ..., keep: _Optional[_Union[JobExtendLockRequest, _Mapping]] = ..., hand_back: _Optional[_Union[HandBack, _Mapping]] = ..., set_variables: _Optional[_Union[SetVariables, _Mapping]] = ..., update_retries: _Optional[_Union[UpdateRetries, _Mapping]] = ..., max_active_jobs: _Optional[int] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., fetch_variables: _Optional[_Union[Names, _Mapping]] = ...) -> None: ...
 
 class Names(_message.Message):
     __slots__ = ("names",)
@@ -219,6 +221,18 @@ class SetVariables(_message.Message):
     key: int
     variables: bytes
     def __init__(self, key: _Optional[int] = ..., variables: _Optional[bytes] = ...) -> None: ...
+
+class Progress(_message.Message):
+    __slots__ = ("key", "delivery_token", "fraction", "note")
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    DELIVERY_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    FRACTION_FIELD_NUMBER: _ClassVar[int]
+    NOTE_FIELD_NUMBER: _ClassVar[int]
+    key: int
+    delivery_token: int
+    fraction: float
+    note: str
+    def __init__(self, key: _Optional[int] = ..., delivery_token: _Optional[int] = ..., fraction: _Optional[float] = ..., note: _Optional[str] = ...) -> None: ...
 
 class UpdateRetries(_message.Message):
     __slots__ = ("key", "retries")

@@ -1,6 +1,8 @@
 """Steps as the Processor interface carries them, in both directions."""
 
-from typing import Any
+from typing import Any, Literal
+
+from msgspec.structs import astuple
 
 from machinery.core import json
 from machinery.core.errors import Broken, Refused
@@ -10,8 +12,11 @@ from machinery.core.steps import (
     History,
     Init,
     Label,
+    Notice,
+    Once,
     Outcome,
     Repair,
+    Send,
     Snapshot,
     Stimulus,
     Timeout,
@@ -19,13 +24,39 @@ from machinery.core.steps import (
 from machinery.core.times import format_time, parse_time
 from machinery.wire.idl import base, standard
 
+_KINDS: dict[int, Literal["start", "call", "repair"]] = {
+    standard.MessageKind.START: "start",
+    standard.MessageKind.CALL: "call",
+    standard.MessageKind.REPAIR: "repair",
+}
+
 
 def label_to_wire(label: Label) -> Any:
-    return standard.Label(label.group, label.state, label.rank, label.holder, label.ended)
+    return standard.Label(*astuple(label))
 
 
 def label_from_wire(label: Any) -> Label:
-    return Label(label.group, label.state, label.rank or 0, label.holder, bool(label.ended))
+    return Label(
+        label.group,
+        label.state,
+        label.rank or 0,
+        label.holder,
+        bool(label.ended),
+        label.gate,
+        1 if label.gate_limit is None else label.gate_limit,
+        label.reference,
+    )
+
+
+def id_from_wire(text: str | None) -> int | None:
+    """None for what cannot be the id of a machine."""
+    if text and text.isascii() and text.isdigit() and len(text) <= 18 and text[0] != "0":
+        return int(text)
+    return None
+
+
+def _id_to_wire(machine_id: int | None) -> str | None:
+    return None if machine_id is None else str(machine_id)
 
 
 def arguments_to_wire(history: History, stimulus: Stimulus, now: int, snapshot_wanted: bool) -> Any:
@@ -41,6 +72,11 @@ def arguments_to_wire(history: History, stimulus: Stimulus, now: int, snapshot_w
             signal = standard.Signal(timeout=standard.TimeoutSignal(stimulus.available_since))
         case Repair():
             signal = standard.Signal(repair=standard.RepairSignal(stimulus.arg))
+        case Notice(name, what, machine_id, state, reason, event):
+            notice = standard.NoticeSignal(
+                name, what, _id_to_wire(machine_id), state, reason, event
+            )
+            signal = standard.Signal(notice=notice)
     return standard.SignalArgs(signal, events, now, snapshot_wanted)
 
 
@@ -52,11 +88,14 @@ def arguments_from_wire(args: Any, snapshot: Any) -> tuple[History, Stimulus]:
     if isinstance(args, standard.CallArgs):
         return history, Call(args.call)
     if init := args.signal.init:
-        if not (init.id.isdecimal() and len(init.id) <= 18):
+        if (machine_id := id_from_wire(init.id)) is None:
             raise Refused("the id of a kit machine must be a number")
-        return history, Init(int(init.id), init.arg)
+        return history, Init(machine_id, init.arg)
     if timeout := args.signal.timeout:
         return history, Timeout(timeout.available_since_ms or 0)
+    if notice := args.signal.notice:
+        texts = (notice.state or "", notice.reason or "", notice.event or b"")
+        return history, Notice(notice.name, notice.what, id_from_wire(notice.id), *texts)
     return history, Repair(args.signal.repair.arg or b"")
 
 
@@ -74,6 +113,8 @@ def result_to_wire(result_type: Any, outcome: Outcome | Refused) -> Any:
     if outcome.tag is not None:
         action.tag = standard.TagAction(outcome.tag)
     action.label, action.failure = label_to_wire(outcome.label), outcome.failure
+    action.once = outcome.once and standard.OnceAction(outcome.once.key, outcome.once.call)
+    action.messages, action.note = list(map(_send_to_wire, outcome.sends)) or None, outcome.note
     return result
 
 
@@ -91,7 +132,24 @@ def result_from_wire(result: Any, now: int) -> Outcome:
         label=label_from_wire(action.label) if action.label else WORKING,
         failure=action.failure,
         snapshot=(result.snapshot.version, result.snapshot.body) if result.snapshot else None,
+        once=Once(action.once.key, action.once.call) if action.once else None,
+        sends=list(map(_send_from_wire, action.messages or ())),
+        note=action.note,
     )
+
+
+def _send_to_wire(send: Send) -> Any:
+    kind = getattr(standard.MessageKind, send.kind.upper())
+    return standard.Message(
+        kind, send.body, send.namespace, _id_to_wire(send.machine_id), send.name
+    )
+
+
+def _send_from_wire(message: Any) -> Send:
+    if message.kind not in _KINDS:
+        raise Broken(f"the processor's result is malformed: {message.kind} is no kind of message")
+    kind, name = _KINDS[message.kind], message.name or ""
+    return Send(kind, message.body, message.namespace_name, id_from_wire(message.id), name)
 
 
 def _deadline(timer: Any, now: int) -> int:

@@ -42,6 +42,11 @@ class StartArgument(Struct, frozen=True, forbid_unknown_fields=True, gc=False):
     element_type: str | None = None
     delay_ms: Duration | None = None
     run_at: int | str | None = None
+    priority: Annotated[int, Meta(ge=-(2**31), lt=2**31)] | None = None
+    idempotency_key: Name | None = None
+    concurrency_key: Name | None = None
+    concurrency_limit: Count | None = None
+    reference: Name | None = None
 
 
 class RepairArgument(Struct, frozen=True, forbid_unknown_fields=True):
@@ -82,6 +87,16 @@ class UpdateRetries(Call, frozen=True):
     retries: int
 
 
+class RunNow(Call, frozen=True):
+    """Ends a delay or a backoff."""
+
+
+class Progress(Call, frozen=True):
+    fraction: float
+    note: str = ""
+    delivery_token: int = 0
+
+
 class Deliver(Call, frozen=True):
     client_id: Name
     stream: Name
@@ -108,9 +123,10 @@ class HandBack(Call, frozen=True):
 
 
 class Release(Call, frozen=True):
-    """The stream has ended, so a lock that it holds is a lost delivery."""
+    """The stream has ended, so a lock that it holds is a lost delivery, unless it was `unsent`."""
 
     stream: Name
+    unsent: bool = False
 
 
 AnyCall = (
@@ -120,6 +136,8 @@ AnyCall = (
     | Fail
     | SetVariables
     | UpdateRetries
+    | RunNow
+    | Progress
     | Deliver
     | ExtendLock
     | Keep
@@ -184,3 +202,6 @@ class Status(Struct, frozen=True):
     run_at: int | None
     message: str | None
     error_code: str | None
+    priority: int
+    concurrency_key: str | None
+    reference: str | None

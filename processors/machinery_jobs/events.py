@@ -23,6 +23,11 @@ class Created(JobEvent, frozen=True):
     element_id: str | None = None
     element_type: str | None = None
     run_at: int | None = None
+    priority: int = 0
+    idempotency_key: str | None = None
+    concurrency_key: str | None = None
+    concurrency_limit: int = 1
+    reference: str | None = None
 
 
 class Delivered(JobEvent, frozen=True):

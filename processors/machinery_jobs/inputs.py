@@ -15,10 +15,12 @@ from machinery_jobs import calls, events, variables
 from machinery_jobs.calls import DONE
 from machinery_jobs.locks import Decision, too_late
 from machinery_jobs.settings import JobSettings
-from machinery_jobs.state import ACTIVE, ENDED, Job
+from machinery_jobs.state import ACTIVE, ENDED, SCHEDULED, Job
 
 
 def create(key: int, arg: calls.StartArgument, now: int, settings: JobSettings) -> events.Created:
+    if arg.concurrency_limit not in (None, 1) and arg.concurrency_key is None:
+        raise Refused("`concurrency_limit` needs a `concurrency_key`")
     waits = None
     if (backoff := arg.retry_backoff_ms) is not None:
         listed = backoff if isinstance(backoff, list) else [backoff]
@@ -37,6 +39,11 @@ def create(key: int, arg: calls.StartArgument, now: int, settings: JobSettings) 
         arg.element_id,
         arg.element_type,
         None if arg.run_at is None and arg.delay_ms is None else _first_run(arg, now),
+        arg.priority or 0,
+        arg.idempotency_key,
+        arg.concurrency_key,
+        arg.concurrency_limit or 1,
+        arg.reference,
     )
 
 
@@ -63,6 +70,12 @@ def update_retries(
 ) -> Decision:
     event = events.RetriesUpdated(now, _attempts(call.retries, settings))
     return ((event,), DONE) if job.state in ACTIVE else too_late(job)
+
+
+def run_now(job: Job, call: calls.RunNow, now: int, settings: JobSettings) -> Decision:
+    if job.state not in ACTIVE:
+        return too_late(job)
+    return ((events.Due(now),) if job.state == SCHEDULED else ()), DONE
 
 
 def repair(

@@ -5,13 +5,15 @@ A job has at most one lock, and each delivery's token is one higher than the las
 
 from collections.abc import Sequence
 
-from machinery.kit import Refused
+from machinery.kit import Note, Refused
 from machinery_jobs import calls, events
 from machinery_jobs.calls import DONE, Answer, Code, refusal
 from machinery_jobs.settings import MAX_DURATION_MS, JobSettings
 from machinery_jobs.state import ACTIVE, READY, Job
 
-Decision = tuple[Sequence[events.AnyEvent], object]
+Decision = tuple[Sequence[events.AnyEvent | Note], object]
+
+MAX_PROGRESS_NOTE_CHARS = 500
 
 
 def too_late(job: Job) -> Decision:
@@ -75,7 +77,19 @@ def hand_back(job: Job, call: calls.HandBack, now: int, settings: JobSettings) -
 def release(job: Job, call: calls.Release, now: int, settings: JobSettings) -> Decision:
     if job.lock is None or job.lock.stream != call.stream:
         return (), DONE
-    return _lose(job, "stream_ended", now), DONE
+    return ((events.HandedBack(now),) if call.unsent else _lose(job, "stream_ended", now)), DONE
+
+
+def progress(job: Job, call: calls.Progress, now: int, settings: JobSettings) -> Decision:
+    if not 0 <= call.fraction <= 1:
+        raise Refused(f"fraction must be from 0 to 1, but is {call.fraction}")
+    if job.state not in ACTIVE:
+        return too_late(job)
+    if job.lock is None or call.delivery_token not in (0, job.token):
+        return _not_held(call.delivery_token)
+    note = call.note[:MAX_PROGRESS_NOTE_CHARS]
+    report = {"fraction": call.fraction, "note": note, "at": now, "delivery_token": job.token}
+    return (Note(report),), DONE
 
 
 def lapse(

@@ -3,15 +3,16 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from machinery.kit import Label, Machine, Timeout
+from machinery.kit import Event, Label, Machine, Once, Timeout
 from machinery_jobs import calls, events, inputs, locks, reports, state
 from machinery_jobs.calls import Code, refusal
 from machinery_jobs.locks import Decision
 from machinery_jobs.settings import JobSettings
-from machinery_jobs.state import ENDED, INCIDENT, Job
+from machinery_jobs.state import ENDED, INCIDENT, LOCKED, READY, Job
 
 # Jobs that may be killing their workers rank from here on, so that they can be queued apart.
 SUSPECT_RANK = 2**40
+_AT_THE_GATE = frozenset({READY, LOCKED})
 
 
 def _get(job: Job, call: calls.Get, now: int, settings: JobSettings) -> Decision:
@@ -31,6 +32,9 @@ def _get(job: Job, call: calls.Get, now: int, settings: JobSettings) -> Decision
         run_at=job.run_at,
         message=job.message,
         error_code=job.error_code,
+        priority=created.priority,
+        concurrency_key=created.concurrency_key,
+        reference=created.reference,
     )
 
 
@@ -41,6 +45,8 @@ _DECISIONS: dict[type, Callable[[Job, Any, int, JobSettings], Decision]] = {
     calls.Fail: reports.fail,
     calls.SetVariables: inputs.set_variables,
     calls.UpdateRetries: inputs.update_retries,
+    calls.RunNow: inputs.run_now,
+    calls.Progress: locks.progress,
     calls.Deliver: locks.deliver,
     calls.ExtendLock: locks.extend_lock,
     calls.Keep: locks.keep,
@@ -55,10 +61,11 @@ class Jobs(Machine[Job]):
 
     apply = staticmethod(state.apply)  # type: ignore[assignment]
 
-    def start(
-        self, machine_id: int, arg: calls.StartArgument, now: int
-    ) -> Sequence[events.AnyEvent]:
-        return (inputs.create(machine_id, arg, now, self._settings),)
+    def start(self, machine_id: int, arg: calls.StartArgument, now: int) -> Sequence[Event | Once]:
+        created = inputs.create(machine_id, arg, now, self._settings)
+        if arg.idempotency_key is None:
+            return (created,)
+        return created, Once(f"{len(arg.type)}:{arg.type}{arg.idempotency_key}")
 
     def call(self, job: Job, call: calls.AnyCall, now: int) -> Decision:
         return _DECISIONS[type(call)](job, call, now, self._settings)
@@ -81,9 +88,18 @@ class Jobs(Machine[Job]):
         return f"job:{job.created.key}" if event is job.created else None
 
     def label(self, job: Job) -> Label:
-        rank = SUSPECT_RANK if job.lost >= self._settings.suspect_after_lost_deliveries else 0
-        holder = job.lock.stream if job.lock else None
-        return Label(job.created.type, job.state, rank, holder, job.state in ENDED)
+        created, state = job.created, job.state
+        suspect = job.lost >= self._settings.suspect_after_lost_deliveries
+        return Label(
+            created.type,
+            state,
+            SUSPECT_RANK * suspect - created.priority,
+            job.lock.stream if job.lock else None,
+            state in ENDED,
+            created.concurrency_key if state in _AT_THE_GATE else None,
+            created.concurrency_limit,
+            created.reference,
+        )
 
     def failure(self, job: Job) -> str | None:
         if job.state != INCIDENT:

@@ -100,7 +100,7 @@ class Rig:
             while True:
                 await self.automaton.timers.fire_due()
                 await until(lambda: self.engine.idle)
-                timers = await self.store.timers(self.engine.namespace, 1)
+                timers = await self.store.timers(self.engine.namespace, self.now, 1)
                 if not timers or timers[0][0] > self.now:
                     return
                 await asyncio.sleep(0.001)

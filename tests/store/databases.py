@@ -4,10 +4,12 @@ import asyncio
 import contextlib
 import inspect
 import itertools
+from functools import partial
 
 import pytest
 
-from machinery.store.sqlite import SqliteStore
+from machinery.store.opening import open_store
+from tests.support import databases
 
 
 @pytest.fixture
@@ -16,12 +18,9 @@ def new_database(tmp_path):
     numbers = itertools.count(1)
 
     def new_database():
-        path = tmp_path / f"{next(numbers)}.db"
-
-        async def open_store():
-            return SqliteStore(path)
-
-        return open_store
+        directory = tmp_path / str(next(numbers))
+        directory.mkdir()
+        return partial(open_store, str(databases.new_database(directory)))
 
     return new_database
 

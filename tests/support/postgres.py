@@ -72,6 +72,13 @@ class Postgres:
         eventually(ready)
         return self
 
+    def sql(self, statement, url=None):
+        """Returns the rows as lines of text."""
+        command = [self.binaries / "psql", "-XAtq", "-c", statement, url or self.url]
+        return subprocess.run(
+            command, check=True, capture_output=True, text=True
+        ).stdout.splitlines()
+
     @property
     def log(self):
         return (self.directory / "postgres.log").read_text()

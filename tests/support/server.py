@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 
+from tests.support import databases
 from tests.support.waiting import PATIENCE_SECONDS, eventually
 
 MACHINERY = [sys.executable, "-m", "machinery"]
@@ -18,7 +19,9 @@ class Server:
         directory.mkdir(parents=True, exist_ok=True)
         self.directory = directory
         self.command = command
-        self.settings = {"database": directory / "machinery.db"}
+        self.settings = (
+            {} if "database" in settings else {"database": databases.new_database(directory)}
+        )
         self.settings |= {f"{name}_port": 0 for name in LISTENERS} | settings
         self.process = None
 

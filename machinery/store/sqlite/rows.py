@@ -4,23 +4,24 @@ from collections.abc import Sequence
 from typing import Any
 
 from machinery.core.steps import Label
-from machinery.store.interface import Record
+from machinery.store.records import Record
 
-RECORD_COLUMNS = (
-    "id, last_event, changed_at, timer, failure, label_group, state, rank, holder, ended"
-)
+RECORD_COLUMNS = """
+    id, version, last_event, changed_at, timer, failure,
+    label_group, state, rank, holder, ended, gate, gate_limit, reference, parent, note
+"""
 
 
 def record_of(row: Sequence[Any]) -> Record:
-    machine_id, last_event, changed_at, timer, failure, group, state, rank, holder, ended = row
-    label = Label(group, state, rank, holder, ended == 1)
-    return Record(machine_id, last_event, changed_at, timer, failure, label)
+    label = Label(row[6], row[7], row[8], row[9], row[10] == 1, row[11], row[12], row[13])
+    return Record(row[0], row[1], row[2], row[3], row[4], row[5], label, row[14], row[15])
 
 
 def row_of(record: Record) -> tuple[Any, ...]:
     label = record.label
     return (
         record.id,
+        record.version,
         record.last_event,
         record.changed_at,
         record.timer,
@@ -30,4 +31,9 @@ def row_of(record: Record) -> tuple[Any, ...]:
         label.rank,
         label.holder,
         label.ended,
+        label.gate,
+        label.gate_limit,
+        label.reference,
+        record.parent,
+        record.note,
     )

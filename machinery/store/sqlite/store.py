@@ -7,7 +7,8 @@ read spans an `await`, so none can hold up a checkpoint and make the log grow.
 
 import asyncio
 import json
-from collections.abc import Callable, Sequence
+import secrets
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
@@ -16,8 +17,22 @@ from typing import Any, TypeVar
 import apsw
 
 from machinery.core.errors import MachineryError, Unavailable
-from machinery.core.steps import History, Snapshot
-from machinery.store.interface import MAX_INTEGER, Changes, Page, Position, Record, Want
+from machinery.core.steps import Clock, History, Snapshot, wall_clock
+from machinery.store.changes import Changes, Name
+from machinery.store.health import Health
+from machinery.store.news import Bulletin, News
+from machinery.store.records import (
+    MAX_INTEGER,
+    Count,
+    Gauge,
+    Message,
+    Page,
+    Position,
+    Record,
+    Rule,
+    Want,
+)
+from machinery.store.sqlite.admission import read_gauges
 from machinery.store.sqlite.file import open_file
 from machinery.store.sqlite.rows import RECORD_COLUMNS, record_of
 from machinery.store.sqlite.writer import Writer
@@ -25,6 +40,7 @@ from machinery.store.sqlite.writer import Writer
 T = TypeVar("T")
 
 _ID_BLOCK = 10_000
+_PROBE_SECONDS = 1.0
 # How many events of other namespaces a follower skips before it lets the loop run.
 _FOLLOW_SPAN = 20_000
 
@@ -46,18 +62,44 @@ _FOLLOW = """
 """
 _EVENTS = "SELECT body FROM events WHERE machine = ? AND id > ? AND id <= ? ORDER BY id"
 # Two ranges, because SQLite does not seek on a row value that ends in the rowid.
-_TAKE = """
-    SELECT rank, id FROM machines
-    WHERE namespace = ?1 AND label_group = ?2 AND state = ?3 AND rank = ?4 AND id > ?5
+_UNGATED = """
+    SELECT rank, id, 1, NULL FROM machines INDEXED BY machines_by_label
+    WHERE namespace = ?1 AND label_group = ?2 AND state = ?3 AND (gate IS NULL) = 1
+"""
+_TAKE = f"""
+    {_UNGATED} AND rank = ?4 AND id > ?5
     UNION ALL
-    SELECT rank, id FROM machines
-    WHERE namespace = ?1 AND label_group = ?2 AND state = ?3 AND rank > ?4 AND rank < ?6
+    {_UNGATED} AND rank > ?4 AND rank < ?6
+    UNION ALL
+    SELECT rank, id, room, gate FROM heads INDEXED BY heads_by_label
+    WHERE namespace = ?1 AND label_group = ?2 AND state = ?3 AND (rank, id) > (?4, ?5) AND rank < ?6
     ORDER BY rank, id LIMIT ?7
+"""
+_LINE = """
+    SELECT rank, id, gate_limit FROM machines INDEXED BY machines_by_gate
+    WHERE namespace = ? AND gate = ? AND (holder IS NULL) = 1 AND label_group = ? AND rank < ?
+    ORDER BY rank, id LIMIT ?
+"""
+_MESSAGES = """
+    SELECT id, sender, target, body FROM messages
+    WHERE namespace = ? AND id NOT IN (SELECT value FROM json_each(?))
+        AND (for_failed OR (SELECT failure FROM machines WHERE id = target) IS NULL)
+    ORDER BY id LIMIT ?
+"""
+_RESOLVE = f"""
+    SELECT {RECORD_COLUMNS} FROM machines
+    WHERE id = (SELECT machine FROM names WHERE namespace = ? AND is_key = ? AND name = ?)
 """
 
 
 class SqliteStore:
+    shared = False
+
     def __init__(self, path: Path) -> None:
+        self.node = secrets.token_hex(4)
+        self.clock: Clock = wall_clock
+        self.health = Health()
+        self.bulletin = Bulletin()
         self._file = ExitStack()
         writer, self._reader = self._file.enter_context(open_file(path))
         self._writer = Writer(writer)
@@ -65,8 +107,20 @@ class SqliteStore:
         self._ids = range(0)
         self._reserving = asyncio.Lock()
 
+    async def run(self) -> None:
+        # A node that reports trouble may be sent no more requests, so it must find out by itself.
+        while True:
+            await asyncio.sleep(_PROBE_SECONDS)
+            if self.health.trouble:
+                with suppress(MachineryError):
+                    await self._write(self._writer.probe)
+                    self.health.worked()
+
     async def namespace(self, name: str) -> int:
         return await self._write(self._writer.namespace, name)
+
+    async def nodes(self) -> Collection[str]:
+        return [self.node]
 
     async def allocate_ids(self, count: int) -> Sequence[int]:
         while len(self._ids) < count:
@@ -78,9 +132,17 @@ class SqliteStore:
         ids, self._ids = self._ids[:count], self._ids[count:]
         return ids
 
-    async def commit(self, namespace: int, changes: Changes) -> None:
-        if changes.written or changes.snapshots:
-            await self._write(self._writer.commit, namespace, changes)
+    async def claim(self, machine_id: int, milliseconds: int) -> int | None:
+        rows = self._read("SELECT version FROM machines WHERE id = ?", machine_id)
+        return int(rows[0][0]) if rows else 0
+
+    async def commit(self, namespace: int, changes: Changes) -> Collection[int]:
+        if changes.writes:
+            if opened := await self._write(self._writer.commit, namespace, changes):
+                self.bulletin.publish(namespace, News(waiting=opened))
+            for addressed in {message[0] for message in changes.sent}:
+                self.bulletin.publish(addressed, News(messages=True))
+        return ()
 
     async def load(self, namespace: int, ids: Sequence[int]) -> list[tuple[Record, History]]:
         # The engine loads only machines with no commit under way, so these reads agree.
@@ -97,14 +159,27 @@ class SqliteStore:
             histories[machine_id] = History(since, Snapshot(event, version, body))
         return [(record_of(row), histories[row[0]]) for row in records]
 
-    async def describe(self, namespace: int, machine_id: int) -> Record | None:
-        rows = self._read(_LOAD_RECORDS, f"[{machine_id}]", namespace)
-        return record_of(rows[0]) if rows else None
+    async def describe(self, namespace: int, ids: Sequence[int]) -> list[Record]:
+        return list(map(record_of, self._read(_LOAD_RECORDS, json.dumps(ids), namespace)))
 
-    async def resolve(self, namespace: int, tag: str) -> int | None:
-        sql = "SELECT machine FROM tags WHERE namespace = ? AND tag = ?"
-        rows = self._read(sql, namespace, tag)
-        return rows[0][0] if rows else None
+    async def resolve(self, namespace: int, names: Sequence[Name]) -> dict[Name, Record]:
+        return {
+            name: record_of(row) for name in names for row in self._read(_RESOLVE, namespace, *name)
+        }
+
+    async def referenced(self, namespace: int, reference: str, after: int, limit: int) -> list[int]:
+        sql = """
+            SELECT id FROM machines INDEXED BY machines_by_reference
+            WHERE namespace = ? AND reference = ? AND id > ? ORDER BY id LIMIT ?
+        """
+        return [row[0] for row in self._read(sql, namespace, reference, after, limit)]
+
+    async def counts(self, namespace: int, state: str | None = None) -> list[Count]:
+        sql = """
+            SELECT label_group, state, machines FROM counts
+            WHERE namespace = ? AND state = coalesce(?, state) AND machines
+        """
+        return [Count(*row) for row in self._read(sql, namespace, state)]
 
     async def events(
         self, namespace: int, machine_id: int, after: int, last: int, max_bytes: int
@@ -121,7 +196,7 @@ class SqliteStore:
         rows = self._read(_FOLLOW, after, end, namespace, limit, max_bytes=max_bytes)
         return Page(rows, rows[-1][0] if rows else end)
 
-    async def timers(self, namespace: int, limit: int) -> list[tuple[int, int]]:
+    async def timers(self, namespace: int, now: int, limit: int) -> list[tuple[int, int]]:
         sql = """
             SELECT timer, id FROM machines WHERE namespace = ? AND timer IS NOT NULL
             ORDER BY timer LIMIT ?
@@ -129,10 +204,32 @@ class SqliteStore:
         return self._read(sql, namespace, limit)
 
     async def take(self, namespace: int, wants: Sequence[Want]) -> list[list[Position]]:
-        return [
-            self._read(_TAKE, namespace, group, state, *after, end, limit)
-            for group, state, after, end, limit in wants
-        ]
+        return [self._take(namespace, want) for want in wants]
+
+    def _take(self, namespace: int, want: Want) -> list[Position]:
+        group, state, after, end, limit = want
+        rows = self._read(_TAKE, namespace, group, state, *after, end, limit)
+        found = [row[:2] for row in rows]
+        for *_, room, gate in [row for row in rows if row[2] > 1]:
+            line = self._read(_LINE, namespace, gate, group, end, min(room, limit))
+            held = line[0][2] - room if line else 0
+            found += [row[:2] for place, row in enumerate(line) if 0 < place < row[2] - held]
+        return sorted(found)[:limit]
+
+    async def messages(self, namespace: int, but: Collection[int], limit: int) -> list[Message]:
+        parameters = (namespace, json.dumps(list(but)), limit)
+        return [Message(*row) for row in self._read(_MESSAGES, *parameters, max_bytes=2**24)]
+
+    async def gauges(self, namespace: int, now: int) -> dict[str, Gauge]:
+        try:
+            return read_gauges(self._reader, namespace, now)
+        except apsw.Error as error:
+            raise _unreadable(error) from error
+
+    async def replace_rule(self, namespace: int, group: str, old: Rule, new: Rule) -> bool:
+        replaced = await self._write(self._writer.replace_rule, namespace, group, old, new)
+        self.bulletin.publish(namespace, News(rules=True))
+        return replaced
 
     async def holders(self, namespace: int, state: str) -> list[tuple[int, str]]:
         sql = "SELECT id, holder FROM machines WHERE namespace = ? AND state = ? AND holder NOTNULL"
@@ -158,7 +255,11 @@ class SqliteStore:
                         break
             return rows
         except apsw.Error as error:
-            raise Unavailable(f"the store cannot be read ({error}); retry") from error
+            raise _unreadable(error) from error
 
     def _write(self, transaction: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
         return asyncio.get_running_loop().run_in_executor(self._thread, transaction, *arguments)
+
+
+def _unreadable(error: apsw.Error) -> Unavailable:
+    return Unavailable(f"the store cannot be read ({error}); retry")

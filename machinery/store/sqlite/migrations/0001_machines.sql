@@ -10,6 +10,7 @@ INSERT INTO machine_ids VALUES (1);
 CREATE TABLE machines (
     id INTEGER PRIMARY KEY,
     namespace INTEGER NOT NULL,
+    version INTEGER NOT NULL,
     last_event INTEGER NOT NULL,
     changed_at INTEGER NOT NULL,
     timer INTEGER,
@@ -18,10 +19,18 @@ CREATE TABLE machines (
     state TEXT NOT NULL,
     rank INTEGER NOT NULL,
     holder TEXT,
-    ended INTEGER NOT NULL
+    ended INTEGER NOT NULL,
+    gate TEXT,
+    gate_limit INTEGER NOT NULL,
+    reference TEXT,
+    parent BLOB,
+    note BLOB
 );
-CREATE INDEX machines_by_label ON machines (namespace, state, label_group, rank);
+CREATE INDEX machines_by_label ON machines (namespace, state, label_group, gate IS NULL, rank);
 CREATE INDEX machines_by_timer ON machines (namespace, timer) WHERE timer IS NOT NULL;
+CREATE INDEX machines_by_gate ON machines (namespace, gate, holder IS NULL, label_group, rank)
+    WHERE gate IS NOT NULL;
+CREATE INDEX machines_by_reference ON machines (namespace, reference) WHERE reference IS NOT NULL;
 
 -- Rows are only ever appended, so a later step never rewrites the pages of an earlier payload.
 CREATE TABLE events (
@@ -33,13 +42,15 @@ CREATE TABLE events (
 );
 CREATE UNIQUE INDEX events_by_machine ON events (machine, id);
 
-CREATE TABLE tags (
+-- Tags, and the keys of machines that are started once.
+CREATE TABLE names (
     namespace INTEGER NOT NULL,
-    tag TEXT NOT NULL,
+    is_key INTEGER NOT NULL,
+    name TEXT NOT NULL,
     machine INTEGER NOT NULL,
-    PRIMARY KEY (namespace, tag)
+    PRIMARY KEY (namespace, is_key, name)
 ) WITHOUT ROWID;
-CREATE INDEX tags_by_machine ON tags (machine);
+CREATE INDEX names_by_machine ON names (machine);
 
 CREATE TABLE snapshots (
     machine INTEGER PRIMARY KEY,
@@ -47,3 +58,58 @@ CREATE TABLE snapshots (
     version TEXT NOT NULL,
     body BLOB NOT NULL
 );
+
+-- Messages between machines that have yet to take effect. `namespace` is the target's.
+CREATE TABLE messages (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    namespace INTEGER NOT NULL,
+    sender INTEGER NOT NULL,
+    target INTEGER,
+    for_failed INTEGER NOT NULL,
+    body BLOB NOT NULL
+);
+CREATE INDEX messages_by_namespace ON messages (namespace);
+
+CREATE TABLE counts (
+    namespace INTEGER NOT NULL,
+    label_group TEXT NOT NULL,
+    state TEXT NOT NULL,
+    machines INTEGER NOT NULL,
+    held INTEGER NOT NULL,
+    PRIMARY KEY (namespace, label_group, state)
+) WITHOUT ROWID;
+
+-- The first machine of each group in line at a gate, if the gate has `room` for it. Only these are
+-- looked at for work, so the rest of a line costs nothing however long it is.
+CREATE TABLE heads (
+    namespace INTEGER NOT NULL,
+    gate TEXT NOT NULL,
+    label_group TEXT NOT NULL,
+    state TEXT NOT NULL,
+    rank INTEGER NOT NULL,
+    id INTEGER NOT NULL,
+    room INTEGER NOT NULL,
+    PRIMARY KEY (namespace, gate, label_group)
+) WITHOUT ROWID;
+CREATE INDEX heads_by_label ON heads (namespace, state, label_group, rank, id, room);
+
+CREATE TABLE rules (
+    namespace INTEGER NOT NULL,
+    label_group TEXT NOT NULL,
+    paused INTEGER NOT NULL,
+    max_held INTEGER,
+    rate_count INTEGER,
+    rate_period_ms INTEGER,
+    PRIMARY KEY (namespace, label_group)
+) WITHOUT ROWID;
+
+-- A row for each commit that entered a group with a rate. `total` runs on from row to row, so the
+-- entries of a period are a subtraction and not a sum.
+CREATE TABLE entries (
+    namespace INTEGER NOT NULL,
+    label_group TEXT NOT NULL,
+    at INTEGER NOT NULL,
+    total INTEGER NOT NULL,
+    count INTEGER NOT NULL,
+    PRIMARY KEY (namespace, label_group, at, total)
+) WITHOUT ROWID;

@@ -1,0 +1,233 @@
+"""Takes requests in the order submitted, and stages their steps in the open batch.
+
+A machine takes one step at a time. While its steps are being committed it takes none, so no step
+builds on another batch's unconfirmed outcome.
+
+With other nodes about, a step is taken on the cached machine in the hope that it is current, which
+the commit checks. A machine is claimed first if that hope has failed, or if its processor is not
+inline: that one may have effects of its own.
+"""
+
+import asyncio
+import random
+from collections import deque
+from typing import cast
+
+from machinery.core.errors import (
+    Broken,
+    MachineFailed,
+    MachineNotFound,
+    MachineryError,
+    OutcomeUnknown,
+    Refused,
+    Unavailable,
+)
+from machinery.core.steps import Call, Outcome, Repair, StaleSnapshot, Stimulus, Timeout
+from machinery.engine import letters
+from machinery.engine.decider import Decider, Decision
+from machinery.engine.machine import Destroy, Look, Machine, Request
+from machinery.engine.workbench import Workbench
+
+# Steps between two turns of the event loop, and so also the most machines loaded at once.
+_PASS = 256
+# One loss usually means no more than an old copy in the cache.
+_LOSSES_BEFORE_CLAIM = 2
+_CLAIM_MARGIN_MS = 2000
+
+
+class Stepper:
+    def __init__(self, bench: Workbench, decider: Decider, step_timeout_ms: int) -> None:
+        self.busy = False
+        self.deciding: set[asyncio.Task[None]] = set()
+        self._bench = bench
+        self._decider = decider
+        self._inline = decider.inline
+        self._claim_ms = _CLAIM_MARGIN_MS + (0 if decider.inline else step_timeout_ms)
+
+    async def run(self) -> None:
+        bench = self._bench
+        while True:
+            await bench.to_step.wait()
+            bench.to_step.clear()
+            self.busy = True
+            await self._pass()
+            before = len(bench.queue)
+            for watcher in bench.watchers:
+                await watcher.act()
+            if len(bench.queue) > before:
+                await self._pass()
+            self.busy = False
+            if bench.open.machines or bench.open.errands:
+                bench.to_commit.set()
+            if bench.queue:
+                bench.to_step.set()
+            if bench.to_step.is_set():
+                await asyncio.sleep(0)
+
+    def resume(self, machine: Machine) -> None:
+        """Goes on with the requests that waited for the machine."""
+        bench, waiting = self._bench, machine.waiting
+        while waiting and (
+            machine.owner is None
+            or (machine.owner is bench.open and self._inline and not machine.spent)
+        ):
+            self._step(machine, waiting.popleft(), bench.clock())
+
+    def apply(self, machine: Machine, outcome: Outcome, request: Request | None, now: int) -> int:
+        bench = self._bench
+        size = bench.open.apply(machine, outcome, request, now)
+        for send in outcome.sends:
+            envelope = letters.envelope(send, machine.id, bench.namespace, bench.namespaces)
+            bench.open.sent.append((machine.version, envelope))
+        return size
+
+    async def _pass(self) -> None:
+        """Takes the requests at the head of the queue, loading their machines as needed."""
+        bench, queue = self._bench, self._bench.queue
+        if missed := self._offer([queue.popleft() for _ in range(min(len(queue), _PASS))]):
+            error = await self._load(list({request.machine_id for request in missed}))
+            for request in self._offer(missed):
+                machine_id = request.machine_id
+                request.error = error or MachineNotFound(f"no machine has the id {machine_id}")
+                request.done(request)
+        bench.announce_labels()
+
+    async def _load(self, ids: list[int]) -> MachineryError | None:
+        bench, cache = self._bench, self._bench.cache
+        try:
+            loaded = await bench.store.load(bench.namespace, ids)
+        except Unavailable as error:
+            bench.store.health.failed(error)
+            return error
+        machines = [Machine.of(*stored) for stored in loaded if not cache.get(stored[0].id)]
+        for machine in machines:
+            cache.add(machine)
+        if bench.store.shared:
+            bench.relabelled += machines
+        return None
+
+    def _offer(self, requests: list[Request]) -> list[Request]:
+        """Steps or queues the requests whose machine is in memory, and returns the others."""
+        missed = []
+        bench, chains = self._bench, self._inline
+        now, batch, cached = bench.clock(), bench.open, bench.cache.get
+        for request in requests:
+            machine = cached(request.machine_id)
+            if machine is None:
+                missed.append(request)
+            elif machine.owner is None or (
+                machine.owner is batch and chains and not machine.spent and not machine.waiting
+            ):
+                self._step(machine, request, now)
+            elif machine.waiting is None:
+                machine.waiting = deque([request])
+            else:
+                machine.waiting.append(request)
+        return missed
+
+    def _step(self, machine: Machine, request: Request, now: int) -> None:
+        stimulus = request.stimulus
+        contested = request.losses >= _LOSSES_BEFORE_CLAIM and machine.owner is None
+        if not contested:
+            plain_call = type(stimulus) is Call and machine.failure is None
+            if not plain_call and not self._needs_processor(machine, request, now):
+                return
+            if self._inline:
+                decision = self._decider.now(machine, stimulus, now)  # type: ignore[arg-type]
+                self._stage(machine, request, decision, now)
+                return
+        machine.owner = request
+        task = asyncio.create_task(self._step_later(machine, request), context=request.caller)
+        self.deciding.add(task)
+        task.add_done_callback(self.deciding.discard)
+
+    def _needs_processor(self, machine: Machine, request: Request, now: int) -> bool:
+        """If not, the request has been staged."""
+        bench, stimulus, failure = self._bench, request.stimulus, machine.failure
+        if isinstance(stimulus, Timeout):
+            if machine.timer is not None and machine.timer <= now:
+                return True
+        elif isinstance(stimulus, Repair):
+            if failure is not None:
+                return True
+            request.taken = True
+        elif isinstance(stimulus, Destroy | Look):
+            if isinstance(stimulus, Destroy):
+                bench.open.destroy(machine)
+            bench.relabelled.append(machine)
+        elif failure is None or (isinstance(stimulus, Call) and stimulus.even_if_failed):
+            return True
+        else:
+            request.error = MachineFailed(failure)
+        bench.open.join(machine, request)
+        return False
+
+    async def _step_later(self, machine: Machine, request: Request) -> None:
+        bench = self._bench
+        obstacle = await self._claim(machine) if bench.store.shared else None
+        now = bench.clock()
+        if machine.owner is not request:
+            return  # a tag conflict has failed the machine meanwhile
+        if obstacle:
+            bench.open.join(machine, request)
+            request.error = obstacle
+        elif machine.spent:
+            bench.open.join(machine, None)
+            machine.retake(request)
+        elif self._needs_processor(machine, request, now):
+            decision = await self._decider.later(machine, cast("Stimulus", request.stimulus), now)
+            if machine.owner is request:
+                self._stage(machine, request, decision, now)
+        self.resume(machine)
+        bench.to_step.set()
+
+    async def _claim(self, machine: Machine) -> Unavailable | None:
+        """Marks the machine as spent if it turns out not to be current."""
+        loop = asyncio.get_running_loop()
+        deadline, pause = loop.time() + self._claim_ms / 1000, 0.001
+        try:
+            while (version := await self._bench.store.claim(machine.id, self._claim_ms)) is None:
+                if loop.time() > deadline:
+                    return Unavailable(f"machine {machine.id} is busy on another node; retry")
+                await asyncio.sleep(random.uniform(0, pause))
+                pause = min(2 * pause, 0.05)
+        except (Unavailable, OutcomeUnknown) as error:
+            return Unavailable(str(error))
+        machine.spent |= version != machine.version
+        return None
+
+    def _stage(self, machine: Machine, request: Request, decision: Decision, now: int) -> None:
+        bench, label = self._bench, machine.label
+        batch = bench.open
+        if type(decision) is not Outcome:
+            self._stage_mishap(machine, request, cast("Exception", decision), now)
+        elif decision.tag is not None and batch.may_cut(machine):
+            machine.retake(request)  # undoing the step would not undo the harm of a tag conflict
+        elif machine.failure is not None and isinstance(request.stimulus, Call):
+            batch.join(machine, request)
+            request.response = decision.response
+            machine.memory, machine.spent = decision.memory, bool(decision.events)
+            if decision.events:
+                request.error = MachineFailed(machine.failure)
+        else:
+            batch.join(machine, request)
+            bench.cache.grow(machine, self.apply(machine, decision, request, now))
+            request.response, request.taken = decision.response, True
+            if decision.failure is not None:
+                request.error = MachineFailed(decision.failure, decision.response)
+        if machine.label != label:
+            bench.relabelled.append(machine)
+
+    def _stage_mishap(self, machine: Machine, request: Request, error: Exception, now: int) -> None:
+        batch = self._bench.open
+        batch.join(machine, None if isinstance(error, StaleSnapshot) else request)
+        if isinstance(error, StaleSnapshot):
+            batch.snapshots[machine.id] = None
+            machine.retake(request)
+        elif isinstance(error, Broken):
+            machine.spent = True
+            request.error = MachineFailed(str(error))
+            batch.fail(machine, str(error), now)
+        else:
+            request.error = cast("MachineryError", error)
+            request.taken = isinstance(error, Refused)

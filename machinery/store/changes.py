@@ -1,0 +1,60 @@
+"""One commit, and the reasons for which a store turns it down."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from machinery.core.steps import Label, Snapshot
+from machinery.store.records import GONE, Record
+
+# A tag (False) or the key of a machine that is started once (True). Each belongs to one machine.
+Name = tuple[bool, str]
+
+
+class Staged(Record):
+    """A record with steps that are not committed yet, and what the store has without them."""
+
+    stored_version: int
+    stored_label: Label
+    # How often those steps gave it a holder.
+    entries: int
+
+
+class Changes(NamedTuple):
+    # The time of the earliest step.
+    since: int
+    # A machine with the label GONE is destroyed, after all else is applied.
+    written: Sequence[Staged]
+    # Machines whose steps changed nothing. They must be current too.
+    read: Sequence[Staged]
+    events: Sequence[tuple[int, int, bytes]]  # machine id, event id, body
+    names: Sequence[tuple[bool, str, int]]  # a Name and its machine; no Name twice
+    snapshots: Mapping[int, Snapshot | None]  # by machine id; None drops the stored one
+    # The namespace of the target, the sender, the target, whether it is for a failed one, the body.
+    sent: Sequence[tuple[int, int, int | None, bool, bytes]]
+    consumed: Sequence[tuple[int, int | None]]  # message id, the machine whose step took it
+    # Machines that fail together. If one of them is not current, nothing is stored.
+    linked: Collection[int]
+
+    @property
+    def writes(self) -> bool:
+        return bool(self.written or self.snapshots or self.consumed)
+
+    def destroyed(self) -> list[int]:
+        return [machine.id for machine in self.written if machine.label is GONE]
+
+    def gates(self) -> set[str]:
+        """The gates whose line or holders may have changed."""
+        gates = {machine.label.gate for machine in self.written}
+        gates.update([machine.stored_label.gate for machine in self.written])
+        return {gate for gate in gates if gate is not None}
+
+
+class NamesTaken(Exception):
+    """A tag or key of the commit has an owner already."""
+
+
+class Crowded(Exception):
+    """The commit has this many entries too many, by group and by gate."""
+
+    def __init__(self, groups: Mapping[str, int], gates: Mapping[str, int]) -> None:
+        self.groups, self.gates = groups, gates

@@ -1,0 +1,75 @@
+"""This node's lease, and its reading of the database's clock.
+
+A node is gone once its lease row is. Another node deletes a row that has not been renewed, but only
+after it has itself reached the database for that long without a break. So an outage, which stops
+all renewals alike, makes no node look dead.
+"""
+
+import asyncio
+import secrets
+import time
+from contextlib import suppress
+
+from machinery.core.errors import Unavailable
+from machinery.store.health import Health
+from machinery.store.postgres.database import Database
+
+LEASE_MS = 10_000
+_BEAT_SECONDS = 1.0
+# A longer gap between two beats is a break, whether the database or this process stood still.
+_BREAK_SECONDS = 4.0
+_LOOK = """
+    SELECT (date_part('epoch', clock_timestamp()) * 1e6)::bigint * 1000,
+        ARRAY(SELECT id FROM machinery.nodes)
+"""
+
+
+class Lease:
+    def __init__(self, database: Database, health: Health) -> None:
+        self.number = secrets.randbits(32)
+        self.has_peers = False
+        self._database = database
+        self._health = health
+        self._offset_ns = 0
+        self._unbroken_since = self._last_beat = time.monotonic()
+
+    def clock(self) -> int:
+        """The database's time. This machine's own may be far off, and plays no part."""
+        return (time.monotonic_ns() + self._offset_ns) // 1_000_000
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(_BEAT_SECONDS)
+            try:
+                await self.beat()
+            except Unavailable as error:
+                self._health.failed(error)
+            else:
+                self._health.worked()
+
+    async def beat(self) -> None:
+        began = time.monotonic()
+        if self._health.trouble or began - self._last_beat > _BREAK_SECONDS:
+            self._unbroken_since = began
+            self._health.breaks += 1
+        self._last_beat = began
+        may_judge = (began - self._unbroken_since) * 1000 >= LEASE_MS
+        sql = "SELECT machinery.beat($1, $2)"
+        lease_ms = LEASE_MS if may_judge else None
+        await self._database.read(sql, self.number, lease_ms, seconds=_BREAK_SECONDS)
+        await self.nodes()
+
+    async def nodes(self) -> list[int]:
+        asked = time.monotonic_ns()
+        [(database_ns, numbers)] = await self._database.read(_LOOK, seconds=_BREAK_SECONDS)
+        # The database read its clock between our question and its answer. The offset moves only as
+        # far as it must to fit, so it settles just behind the truth and follows a step at once.
+        least, most = database_ns - time.monotonic_ns(), database_ns - asked
+        self._offset_ns = max(least, self._offset_ns) if self._offset_ns <= most else least
+        self.has_peers = any(number != self.number for number in numbers)
+        return list(numbers)
+
+    async def give_up(self) -> None:
+        with suppress(Unavailable):
+            sql = "DELETE FROM machinery.nodes WHERE id = $1"
+            await self._database.read(sql, self.number, seconds=1)

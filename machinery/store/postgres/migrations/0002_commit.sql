@@ -1,0 +1,286 @@
+-- usable from version 2
+--
+-- A commit is one statement, so a node that stalls or dies never leaves a transaction open.
+
+CREATE TYPE machinery.step AS (
+    id bigint, version bigint, last_event bigint, changed_at bigint, timer bigint, failure bytea,
+    label_group bytea, state bytea, rank bigint, holder bytea, ended boolean,
+    gate bytea, gate_limit int, reference bytea, parent bytea, note bytea,
+    stored_version bigint, stored_group bytea, stored_state bytea, was_held boolean, entries int
+);
+CREATE TYPE machinery.pair AS (id bigint, value bigint);
+CREATE TYPE machinery.event AS (machine bigint, id bigint, body bytea);
+CREATE TYPE machinery.name AS (is_key boolean, name bytea, machine bigint);
+CREATE TYPE machinery.message AS (
+    namespace int, sender bigint, target bigint, for_failed boolean, body bytea
+);
+CREATE TYPE machinery.place AS (label_group bytea, state bytea, rank bigint, id bigint);
+
+CREATE FUNCTION machinery.now() RETURNS bigint LANGUAGE sql
+RETURN floor(date_part('epoch', clock_timestamp()) * 1000)::bigint;
+
+-- The keys of advisory locks. Each commit shares the lock of its node's slot, 0 to 15.
+-- Lock 16 lets one commit at a time pass gates and rules, and lock 17 one node take work.
+CREATE FUNCTION machinery.lock(ns int, number int) RETURNS bigint LANGUAGE sql IMMUTABLE
+RETURN (x'4d414348'::bigint << 32) + ns * 32 + number;
+
+-- Returns once every commit that was under way has ended, and holds none of the later ones up.
+CREATE FUNCTION machinery.outwait_commits(ns int) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    FOR slot IN 0..15 LOOP
+        BEGIN
+            PERFORM pg_advisory_xact_lock(machinery.lock(ns, slot));
+            RAISE SQLSTATE 'MC000';  -- leaving the block this way gives the lock back
+        EXCEPTION WHEN SQLSTATE 'MC000' THEN
+        END;
+    END LOOP;
+END $$;
+
+CREATE FUNCTION machinery.gauges(ns int, at_time bigint)
+RETURNS TABLE (
+    label_group bytea, paused boolean, max_held bigint, rate_count bigint, rate_period_ms bigint,
+    held bigint, recent bigint, oldest_at bigint
+) LANGUAGE sql STABLE AS $$
+    SELECT r.label_group, r.paused, r.max_held, r.rate_count, r.rate_period_ms,
+        (SELECT coalesce(sum(c.held), 0)::bigint FROM machinery.counts c
+         WHERE c.namespace = ns AND c.label_group = r.label_group),
+        coalesce((SELECT e.total FROM machinery.entries e
+                  WHERE e.namespace = ns AND e.label_group = r.label_group
+                  ORDER BY e.at DESC, e.total DESC LIMIT 1) - oldest.before, 0),
+        oldest.at
+    FROM machinery.rules r LEFT JOIN LATERAL (
+        SELECT e.at, e.total - e.count AS before FROM machinery.entries e
+        WHERE e.namespace = ns AND e.label_group = r.label_group
+            AND e.at > at_time - r.rate_period_ms
+        ORDER BY e.at, e.total LIMIT 1
+    ) oldest ON true
+    WHERE r.namespace = ns
+$$;
+
+CREATE FUNCTION machinery.held_at(ns int, wanted bytea) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT count(*) FROM machinery.machines
+            WHERE namespace = ns AND gate = wanted AND (holder IS NULL)::int = 0);
+END $$;
+
+-- Raises MC001 with the entries in excess, by group and by gate.
+CREATE FUNCTION machinery.admit(ns int, since bigint, steps machinery.step[], ruled bytea[])
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    groups jsonb;
+    gates jsonb;
+BEGIN
+    IF cardinality(ruled) > 0 THEN
+        INSERT INTO machinery.entries
+        SELECT ns, s.label_group, greatest(s.at, last.at), coalesce(last.total, 0) + s.count, s.count
+        FROM (
+            SELECT label_group, max(changed_at) AS at, sum(entries) AS count FROM unnest(steps)
+            WHERE entries > 0 AND label_group = ANY(ruled) GROUP BY 1
+        ) s
+        JOIN machinery.rules r
+            ON r.namespace = ns AND r.label_group = s.label_group AND r.rate_count IS NOT NULL
+        LEFT JOIN LATERAL (
+            SELECT e.at, e.total FROM machinery.entries e
+            WHERE e.namespace = ns AND e.label_group = s.label_group
+            ORDER BY e.at DESC, e.total DESC LIMIT 1
+        ) last ON true;
+
+        DELETE FROM machinery.entries e USING machinery.rules r
+        WHERE r.namespace = ns AND r.label_group = ANY(ruled) AND e.namespace = ns
+            AND e.label_group = r.label_group AND e.at < since - r.rate_period_ms - 600000;
+
+        SELECT jsonb_object_agg(encode(label_group, 'hex'), excess) INTO groups FROM (
+            SELECT g.label_group, CASE WHEN g.paused THEN s.count
+                ELSE greatest(g.held - g.max_held, g.recent - g.rate_count) END AS excess
+            FROM (
+                SELECT label_group, sum(entries) AS count FROM unnest(steps)
+                WHERE entries > 0 AND label_group = ANY(ruled) GROUP BY 1
+            ) s JOIN machinery.gauges(ns, since) g USING (label_group)
+        ) checked WHERE excess > 0;
+    END IF;
+
+    SELECT jsonb_object_agg(encode(gate, 'hex'), excess) INTO gates FROM (
+        SELECT gate, machinery.held_at(ns, gate) - min(gate_limit) AS excess FROM unnest(steps)
+        WHERE entries > 0 AND gate IS NOT NULL AND holder IS NOT NULL GROUP BY 1
+    ) checked WHERE excess > 0;
+
+    IF groups IS NOT NULL OR gates IS NOT NULL THEN
+        RAISE SQLSTATE 'MC001' USING MESSAGE = 'a gate or a rule bars some steps',
+            DETAIL = jsonb_build_array(coalesce(groups, '{}'), coalesce(gates, '{}'));
+    END IF;
+END $$;
+
+-- Returns the places from which machines at these gates can now be taken.
+CREATE FUNCTION machinery.refresh_heads(ns int, gates bytea[])
+RETURNS machinery.place[] LANGUAGE plpgsql AS $$
+DECLARE
+    opened machinery.place[];
+BEGIN
+    DELETE FROM machinery.heads WHERE namespace = ns AND gate = ANY(gates);
+
+    WITH RECURSIVE firsts AS (
+        SELECT m.* FROM unnest(gates) g, LATERAL (
+            SELECT gate, label_group, state, rank, id, gate_limit FROM machinery.machines
+            WHERE namespace = ns AND gate = g AND (holder IS NULL)::int = 1
+            ORDER BY label_group, rank, id LIMIT 1
+        ) m
+        UNION ALL
+        SELECT m.* FROM firsts f, LATERAL (
+            SELECT gate, label_group, state, rank, id, gate_limit FROM machinery.machines
+            WHERE namespace = ns AND gate = f.gate AND (holder IS NULL)::int = 1
+                AND label_group > f.label_group
+            ORDER BY label_group, rank, id LIMIT 1
+        ) m
+    ), candidates AS MATERIALIZED (
+        SELECT *, gate_limit - machinery.held_at(ns, gate) AS room FROM firsts
+    ), inserted AS (
+        INSERT INTO machinery.heads (namespace, gate, label_group, state, rank, id, room)
+        SELECT ns, gate, label_group, state, rank, id, room FROM candidates WHERE room > 0
+        RETURNING label_group, state, rank, id
+    )
+    SELECT ARRAY(
+        SELECT (label_group, state, min(rank), min(id))::machinery.place FROM inserted
+        GROUP BY label_group, state
+    ) INTO opened;
+    RETURN opened;
+END $$;
+
+CREATE FUNCTION machinery.commit(
+    ns int,
+    node bigint,
+    since bigint,
+    steps machinery.step[],  -- in the order of their ids, in which their rows are locked
+    seen machinery.pair[],  -- machine id, version
+    new_events machinery.event[],
+    new_names machinery.name[],
+    new_snapshots machinery.snapshots[],  -- one without a body drops the stored one
+    sent machinery.message[],
+    consumed machinery.pair[],  -- message id, machine id
+    destroyed bigint[],
+    linked bigint[],
+    gates bytea[],
+    OUT stale bigint[],
+    OUT opened machinery.place[]
+) LANGUAGE plpgsql AS $$
+DECLARE
+    own_slot int := node % 16;
+    now_ms bigint := machinery.now();
+    ruled bytea[] := '{}';
+    deleted bigint;
+BEGIN
+    IF current_setting('synchronous_commit') = 'off' THEN
+        PERFORM set_config('synchronous_commit', 'on', true);
+    END IF;
+    PERFORM pg_advisory_xact_lock_shared(machinery.lock(ns, own_slot));
+    IF EXISTS (SELECT FROM machinery.rules WHERE namespace = ns) THEN
+        ruled := ARRAY(
+            SELECT label_group FROM machinery.rules WHERE namespace = ns AND label_group =
+                ANY(ARRAY(SELECT DISTINCT label_group FROM unnest(steps) WHERE entries > 0))
+        );
+    END IF;
+    IF cardinality(gates) + cardinality(ruled) > 0 THEN
+        PERFORM pg_advisory_xact_lock(machinery.lock(ns, 16));
+    END IF;
+
+    WITH updated AS (
+        UPDATE machinery.machines m SET
+            version = s.version, last_event = s.last_event, changed_at = s.changed_at,
+            timer = s.timer, failure = s.failure, label_group = s.label_group, state = s.state,
+            rank = s.rank, holder = s.holder, ended = s.ended, gate = s.gate,
+            gate_limit = s.gate_limit, reference = s.reference, note = s.note,
+            taken_by = NULL, taken_until = NULL, claimed_by = NULL, claimed_until = NULL
+        FROM unnest(steps) s
+        WHERE s.stored_version > 0 AND m.id = s.id AND m.version = s.stored_version
+            AND (m.claimed_by IS NULL OR m.claimed_by = node OR m.claimed_until < now_ms)
+        RETURNING m.id
+    )
+    SELECT ARRAY(
+        SELECT id FROM unnest(steps) WHERE stored_version > 0 EXCEPT SELECT id FROM updated
+    ) INTO stale;
+
+    IF cardinality(seen) > 0 THEN
+        stale := stale || ARRAY(
+            SELECT s.id FROM unnest(seen) s
+            WHERE s.value IS DISTINCT FROM (SELECT version FROM machinery.machines WHERE id = s.id)
+        );
+        UPDATE machinery.machines m SET claimed_by = NULL, claimed_until = NULL
+        FROM unnest(seen) s WHERE m.id = s.id AND m.version = s.value AND m.claimed_by = node;
+    END IF;
+
+    IF cardinality(stale) > 0 THEN
+        IF stale && linked THEN
+            RAISE SQLSTATE 'MC002' USING MESSAGE = 'another node changed a machine in a tag conflict';
+        END IF;
+        steps := ARRAY(SELECT x FROM unnest(steps) x WHERE x.id <> ALL(stale));
+        new_events := ARRAY(SELECT x FROM unnest(new_events) x WHERE x.machine <> ALL(stale));
+        new_names := ARRAY(SELECT x FROM unnest(new_names) x WHERE x.machine <> ALL(stale));
+        new_snapshots := ARRAY(SELECT x FROM unnest(new_snapshots) x WHERE x.machine <> ALL(stale));
+        sent := ARRAY(SELECT x FROM unnest(sent) x WHERE x.sender <> ALL(stale));
+        consumed := ARRAY(SELECT x FROM unnest(consumed) x WHERE x.value <> ALL(stale));
+        destroyed := ARRAY(SELECT x FROM unnest(destroyed) x WHERE x <> ALL(stale));
+    END IF;
+
+    INSERT INTO machinery.names (namespace, is_key, name, machine) SELECT ns, * FROM unnest(new_names);
+
+    INSERT INTO machinery.machines (
+        namespace, id, version, last_event, changed_at, timer, failure, label_group, state, rank,
+        holder, ended, gate, gate_limit, reference, parent, note
+    )
+    SELECT ns, id, version, last_event, changed_at, timer, failure, label_group, state, rank,
+        holder, ended, gate, gate_limit, reference, parent, note
+    FROM unnest(steps) WHERE stored_version = 0;
+
+    INSERT INTO machinery.counts AS c (namespace, slot, label_group, state, machines, held)
+    SELECT ns, own_slot, change.label_group, change.state, sum(sign), sum(sign * is_held::int)
+    FROM unnest(steps) s, LATERAL (VALUES
+        (s.label_group, s.state, s.holder IS NOT NULL, 1),
+        (s.stored_group, s.stored_state, s.was_held, -1)
+    ) change (label_group, state, is_held, sign)
+    WHERE change.state <> '' GROUP BY 3, 4 ORDER BY 3, 4
+    ON CONFLICT (namespace, label_group, state, slot)
+    DO UPDATE SET machines = c.machines + excluded.machines, held = c.held + excluded.held;
+
+    IF cardinality(gates) + cardinality(ruled) > 0 THEN
+        PERFORM machinery.admit(ns, since, steps, ruled);
+    END IF;
+
+    INSERT INTO machinery.events (namespace, machine, id, body) SELECT ns, * FROM unnest(new_events);
+
+    IF cardinality(sent) > 0 THEN
+        INSERT INTO machinery.messages (namespace, sender, target, for_failed, body)
+        SELECT * FROM unnest(sent);
+    END IF;
+    IF cardinality(consumed) > 0 THEN
+        DELETE FROM machinery.messages m USING unnest(consumed) c WHERE m.id = c.id;
+        GET DIAGNOSTICS deleted = ROW_COUNT;
+        IF deleted < cardinality(consumed) THEN
+            RAISE SQLSTATE 'MC002' USING MESSAGE = 'another node delivered a message first';
+        END IF;
+    END IF;
+    IF cardinality(new_snapshots) > 0 THEN
+        DELETE FROM machinery.snapshots o USING unnest(new_snapshots) n WHERE o.machine = n.machine;
+        INSERT INTO machinery.snapshots SELECT * FROM unnest(new_snapshots) WHERE body IS NOT NULL;
+    END IF;
+    IF cardinality(destroyed) > 0 THEN
+        DELETE FROM machinery.machines WHERE id = ANY(destroyed);
+        DELETE FROM machinery.events WHERE machine = ANY(destroyed);
+        DELETE FROM machinery.names WHERE machine = ANY(destroyed);
+        DELETE FROM machinery.snapshots WHERE machine = ANY(destroyed);
+    END IF;
+    opened := CASE WHEN cardinality(gates) > 0 THEN machinery.refresh_heads(ns, gates) ELSE '{}' END;
+END $$;
+
+CREATE FUNCTION machinery.claim(machine bigint, node bigint, milliseconds bigint)
+RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    now_ms bigint := machinery.now();
+    current bigint;
+BEGIN
+    UPDATE machinery.machines SET claimed_by = node, claimed_until = now_ms + milliseconds
+    WHERE id = machine AND (claimed_by IS NULL OR claimed_by = node OR claimed_until < now_ms)
+    RETURNING version INTO current;
+    IF NOT FOUND AND NOT EXISTS (SELECT FROM machinery.machines WHERE id = machine) THEN
+        RETURN 0;
+    END IF;
+    RETURN current;
+END $$;

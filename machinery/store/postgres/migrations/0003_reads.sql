@@ -1,0 +1,163 @@
+-- usable from version 3
+--
+-- Frequent reads are functions, so their plans are kept even behind a transaction pooler.
+
+CREATE TYPE machinery.want AS (
+    label_group bytea, state bytea, after_rank bigint, after_id bigint, end_rank bigint, most int
+);
+
+CREATE FUNCTION machinery.load(ns int, ids bigint[])
+RETURNS TABLE (
+    id bigint, version bigint, last_event bigint, changed_at bigint, timer bigint, failure bytea,
+    label_group bytea, state bytea, rank bigint, holder bytea, ended boolean,
+    gate bytea, gate_limit int, reference bytea, parent bytea, note bytea,
+    bodies bytea[], snapshot_event bigint, snapshot_version bytea, snapshot_body bytea
+) LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN QUERY
+    SELECT m.id, m.version, m.last_event, m.changed_at, m.timer, m.failure,
+        m.label_group, m.state, m.rank, m.holder, m.ended,
+        m.gate, m.gate_limit, m.reference, m.parent, m.note,
+        ARRAY(SELECT e.body FROM machinery.events e
+              WHERE e.machine = m.id AND e.id > coalesce(s.event, 0) ORDER BY e.id),
+        s.event, s.version, s.body
+    FROM machinery.machines m LEFT JOIN machinery.snapshots s ON s.machine = m.id
+    WHERE m.id = ANY(ids) AND m.namespace + 0 = ns;  -- the sum rules out the namespace's indexes
+END $$;
+
+-- Nodes look for work one at a time, and each marks what it finds. A mark is only a hint, so it
+-- need not be synced. A node that is alone passes no `node` and marks nothing.
+CREATE FUNCTION machinery.queue_up(ns int, node bigint) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF node IS NOT NULL THEN
+        PERFORM set_config('synchronous_commit', 'off', true);
+        PERFORM pg_advisory_xact_lock(machinery.lock(ns, 17));
+    END IF;
+END $$;
+
+CREATE FUNCTION machinery.mark(ids bigint[], node bigint, now_ms bigint)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF node IS NOT NULL AND cardinality(ids) > 0 THEN
+        UPDATE machinery.machines SET taken_by = node, taken_until = now_ms + 2000
+        WHERE id = ANY(ARRAY(
+            SELECT id FROM machinery.machines
+            WHERE id = ANY(ids) AND (taken_until < now_ms + 1000) IS NOT FALSE
+            FOR UPDATE SKIP LOCKED
+        ));
+    END IF;
+END $$;
+
+CREATE FUNCTION machinery.timers(ns int, node bigint, at_time bigint, most int)
+RETURNS machinery.pair[] LANGUAGE plpgsql AS $$
+DECLARE
+    now_ms bigint := machinery.now();
+    earliest machinery.pair[];
+BEGIN
+    PERFORM machinery.queue_up(ns, node);
+    earliest := ARRAY(
+        SELECT (timer, id)::machinery.pair FROM machinery.machines
+        WHERE namespace = ns AND timer <= at_time + 1000
+            AND (taken_by <> node AND taken_until > now_ms) IS NOT TRUE
+        ORDER BY timer LIMIT most
+    );
+    PERFORM machinery.mark(ARRAY(SELECT value FROM unnest(earliest) WHERE id <= at_time), node, now_ms);
+    RETURN earliest;
+END $$;
+
+CREATE FUNCTION machinery.take(ns int, node bigint, wants machinery.want[])
+RETURNS TABLE (ranks bigint[], ids bigint[]) LANGUAGE plpgsql AS $$
+DECLARE
+    now_ms bigint := machinery.now();
+    w machinery.want;
+BEGIN
+    PERFORM machinery.queue_up(ns, node);
+    FOREACH w IN ARRAY wants LOOP
+        SELECT coalesce(array_agg(rank), '{}'), coalesce(array_agg(id), '{}') INTO ranks, ids FROM (
+            (
+                SELECT rank, id FROM machinery.machines
+                WHERE namespace = ns AND state = w.state AND label_group = w.label_group
+                    AND (gate IS NULL)::int = 1
+                    AND (rank, id) > (w.after_rank, w.after_id) AND rank < w.end_rank
+                    AND (taken_by <> node AND taken_until > now_ms) IS NOT TRUE
+                ORDER BY rank, id LIMIT w.most
+            ) UNION ALL (
+                SELECT line.rank, line.id FROM machinery.heads h, LATERAL (
+                    SELECT rank, id, taken_by, taken_until,
+                        first_value(gate_limit) OVER by_turn - gate_limit AS shortfall,
+                        row_number() OVER by_turn AS turn
+                    FROM machinery.machines
+                    WHERE namespace = ns AND gate = h.gate AND (holder IS NULL)::int = 1
+                        AND label_group = h.label_group AND rank < w.end_rank
+                    WINDOW by_turn AS (ORDER BY rank, id ROWS UNBOUNDED PRECEDING)
+                    ORDER BY rank, id LIMIT h.room
+                ) line
+                WHERE h.namespace = ns AND h.state = w.state AND h.label_group = w.label_group
+                    AND (h.rank, h.id) > (w.after_rank, w.after_id) AND h.rank < w.end_rank
+                    AND line.turn <= h.room - line.shortfall
+                    AND (line.taken_by <> node AND line.taken_until > now_ms) IS NOT TRUE
+                ORDER BY h.rank, h.id LIMIT w.most
+            )
+            ORDER BY rank, id LIMIT w.most
+        ) chosen;
+        PERFORM machinery.mark(ids, node, now_ms);
+        RETURN NEXT;
+    END LOOP;
+END $$;
+
+CREATE FUNCTION machinery.due_messages(ns int, node bigint, but bigint[], most int)
+RETURNS TABLE (id bigint, sender bigint, target bigint, body bytea) LANGUAGE plpgsql AS $$
+DECLARE
+    now_ms bigint := machinery.now();
+BEGIN
+    PERFORM FROM machinery.messages m WHERE m.namespace = ns ORDER BY m.id LIMIT 1;
+    IF NOT FOUND THEN
+        RETURN;
+    END IF;
+    PERFORM set_config('synchronous_commit', 'off', true);
+    UPDATE machinery.namespaces n SET courier = node, courier_until = now_ms + 2000
+    WHERE n.id = ns AND n.courier_until < now_ms + CASE WHEN n.courier = node THEN 1500 ELSE 0 END;
+    RETURN QUERY
+    SELECT d.id, d.sender, d.target, d.body FROM (
+        SELECT m.*, sum(octet_length(m.body)) OVER (ORDER BY m.id) - octet_length(m.body) AS before
+        FROM machinery.messages m
+        WHERE m.namespace = ns AND m.id NOT IN (SELECT unnest(but))
+            AND (SELECT n.courier FROM machinery.namespaces n WHERE n.id = ns) = node
+            AND (m.for_failed OR (SELECT t.failure FROM machinery.machines t WHERE t.id = m.target) IS NULL)
+        ORDER BY m.id LIMIT most
+    ) d WHERE d.before < 2 ^ 24;
+END $$;
+
+-- Positions are drawn in one order and committed in another. Once the commits that were under way
+-- have ended, though, nothing more can appear up to the position that had been drawn by then.
+CREATE FUNCTION machinery.settled_position(ns int) RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    drawn bigint := (SELECT CASE WHEN is_called THEN last_value ELSE 0 END FROM machinery.positions);
+BEGIN
+    PERFORM machinery.outwait_commits(ns);
+    RETURN drawn;
+END $$;
+
+CREATE FUNCTION machinery.beat(node bigint, lease_ms bigint) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO machinery.nodes VALUES (node, machinery.now())
+    ON CONFLICT (id) DO UPDATE SET seen_at = excluded.seen_at;
+    DELETE FROM machinery.nodes WHERE id = ANY(ARRAY(
+        SELECT id FROM machinery.nodes WHERE seen_at < machinery.now() - lease_ms
+        FOR UPDATE SKIP LOCKED
+    ));
+END $$;
+
+-- A plan that was made while a table was small must still be right when it is large.
+DO $$
+DECLARE
+    name text;
+BEGIN
+    FOREACH name IN ARRAY '{commit, claim, load, timers, take, due_messages}'::text[] LOOP
+        EXECUTE format(
+            'ALTER FUNCTION machinery.%I SET plan_cache_mode = force_generic_plan SET jit = off'
+            ' SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off'
+            ' SET enable_mergejoin = off SET enable_sort = off SET work_mem = ''64MB''', name
+        );
+    END LOOP;
+END $$;

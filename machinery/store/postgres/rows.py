@@ -1,0 +1,67 @@
+"""Records and steps as the schema's composite types have them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from machinery.core.steps import History, Label, Snapshot
+from machinery.store.changes import Staged
+from machinery.store.records import Record
+
+RECORD_COLUMNS = """
+    id, version, last_event, changed_at, timer, failure,
+    label_group, state, rank, holder, ended, gate, gate_limit, reference, parent, note
+"""
+
+
+def record_of(row: Sequence[Any]) -> Record:
+    failure, holder, gate, reference = row[5], row[9], row[11], row[13]
+    label = Label(
+        row[6].decode(),
+        row[7].decode(),
+        row[8],
+        None if holder is None else holder.decode(),
+        row[10],
+        None if gate is None else gate.decode(),
+        row[12],
+        None if reference is None else reference.decode(),
+    )
+    failure = None if failure is None else failure.decode()
+    return Record(row[0], row[1], row[2], row[3], row[4], failure, label, row[14], row[15])
+
+
+def history_of(row: Sequence[Any]) -> History:
+    snapshot = None if row[17] is None else Snapshot(row[17], row[18].decode(), row[19])
+    return History(row[16], snapshot)
+
+
+def step_of(machine: Staged) -> tuple[Any, ...]:
+    label, stored = machine.label, machine.stored_label
+    return (
+        machine.id,
+        machine.version,
+        machine.last_event,
+        machine.changed_at,
+        machine.timer,
+        None if machine.failure is None else machine.failure.encode(),
+        label.group.encode(),
+        label.state.encode(),
+        label.rank,
+        None if label.holder is None else label.holder.encode(),
+        label.ended,
+        None if label.gate is None else label.gate.encode(),
+        label.gate_limit,
+        None if label.reference is None else label.reference.encode(),
+        machine.parent,
+        machine.note,
+        machine.stored_version,
+        stored.group.encode(),
+        stored.state.encode(),
+        stored.holder is not None,
+        machine.entries,
+    )
+
+
+def snapshot_row(machine_id: int, snapshot: Snapshot | None) -> tuple[Any, ...]:
+    if snapshot is None:
+        return machine_id, None, None, None
+    return machine_id, snapshot.event, snapshot.version.encode(), snapshot.body

@@ -1,0 +1,72 @@
+"""Brings the schema up to date, however many nodes try at once.
+
+Each migration's first line names the oldest version that can still use the schema after it. A node
+runs against a newer schema as long as that allows, so a release can be rolled out node by node.
+"""
+
+import re
+from importlib.resources import files
+from typing import Any
+
+from machinery.core.errors import CannotStart
+from machinery.store.postgres.database import FAILURES, connect, describe
+
+MIGRATIONS = sorted((files(__package__) / "migrations").iterdir(), key=lambda file: file.name)
+
+_OLDEST_SERVER = 14
+_PREPARE = """
+    SET LOCAL idle_in_transaction_session_timeout = '20s';
+    SELECT pg_advisory_xact_lock(x'4d414348'::bigint << 32);
+"""
+_TABLES = """
+    SELECT ARRAY(SELECT tablename::text FROM pg_tables WHERE schemaname = 'machinery')
+    FROM pg_namespace WHERE nspname = 'machinery'
+"""
+
+
+async def migrate(url: str) -> tuple[int, int]:
+    """Returns the schema's version before and after. Raises `CannotStart`."""
+    connection = await connect(url)
+    try:
+        if connection.get_server_version().major < _OLDEST_SERVER:
+            raise CannotStart(f"Machinery needs PostgreSQL {_OLDEST_SERVER} or later")
+        if await connection.fetchval("SHOW transaction_isolation") != "read committed":
+            raise CannotStart("the role's default_transaction_isolation must be read committed")
+        async with connection.transaction():
+            await connection.execute(_PREPARE)
+            version = await _version(connection)
+            for number, migration in enumerate(MIGRATIONS[version:], start=version + 1):
+                sql = migration.read_text(encoding="utf-8")
+                usable_from = int(re.findall(r"\d+", sql)[0])
+                await connection.execute(sql)
+                await connection.execute(
+                    "UPDATE machinery.schema SET version = $1, usable_from = $2",
+                    number,
+                    usable_from,
+                )
+    except FAILURES as error:
+        raise CannotStart(f"cannot prepare the database: {describe(error)}") from None
+    finally:
+        connection.terminate()
+    return version, max(version, len(MIGRATIONS))
+
+
+async def _version(connection: Any) -> int:
+    tables = await connection.fetchval(_TABLES)
+    if tables is None:
+        await connection.execute("CREATE SCHEMA machinery")
+    if not tables:
+        await connection.execute(
+            "CREATE TABLE machinery.schema AS SELECT 0 AS version, 0 AS usable_from"
+        )
+    elif "schema" not in tables:
+        raise CannotStart("the database has a schema `machinery` that is not Machinery's")
+    version, usable_from = await connection.fetchrow(
+        "SELECT version, usable_from FROM machinery.schema"
+    )
+    if usable_from > len(MIGRATIONS):
+        raise CannotStart(
+            f"the database has schema version {version}, which needs a Machinery that knows version"
+            f" {usable_from}; this one knows up to {len(MIGRATIONS)}"
+        )
+    return int(version)

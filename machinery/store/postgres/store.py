@@ -1,0 +1,260 @@
+"""The store's operations on PostgreSQL. The migrations hold the functions that they call."""
+
+import asyncio
+import json
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from machinery.core.errors import CannotStart, Unavailable
+from machinery.core.steps import Clock, History
+from machinery.store.changes import Changes, Crowded, Name, NamesTaken
+from machinery.store.health import Health
+from machinery.store.news import Bulletin, News
+from machinery.store.postgres.database import Database
+from machinery.store.postgres.gossip import Gossip, news_of
+from machinery.store.postgres.ids import Ids
+from machinery.store.postgres.lease import Lease
+from machinery.store.postgres.rows import (
+    RECORD_COLUMNS,
+    history_of,
+    record_of,
+    snapshot_row,
+    step_of,
+)
+from machinery.store.postgres.schema import migrate
+from machinery.store.records import Count, Gauge, Message, Page, Position, Record, Rule, Want
+
+_COMMIT = "SELECT * FROM machinery.commit($1,$2,$3,$4,$5,$6,$7,$8,$9,$10,$11,$12,$13)"
+_CROWDED = "MC001"
+_BYTES_BEFORE = "sum(octet_length(body)) OVER (ORDER BY {}) - octet_length(body) AS before"
+_EVENTS = f"""
+    SELECT body FROM (
+        SELECT id, body, {_BYTES_BEFORE.format("id")} FROM machinery.events
+        WHERE machine = $1 AND id > $2 AND id <= $3
+    ) page WHERE before <= $4::bigint ORDER BY id
+"""
+_FOLLOW = f"""
+    SELECT position, machine, id, body FROM (
+        SELECT *, {_BYTES_BEFORE.format("position")} FROM machinery.events
+        WHERE namespace = $1 AND position > $2 AND position <= $3 ORDER BY position LIMIT $4
+    ) page WHERE before <= $5::bigint ORDER BY position
+"""
+_LATEST = """
+    SELECT coalesce(max(position), 0) FROM machinery.events WHERE namespace = $1 AND position <= $2
+"""
+_RESOLVE = f"""
+    SELECT {RECORD_COLUMNS}, is_key, name
+    FROM unnest($2::boolean[], $3::bytea[]) wanted (is_key, name)
+    JOIN machinery.names n USING (is_key, name) JOIN machinery.machines m ON m.id = n.machine
+    WHERE n.namespace = $1
+"""
+_RULE_IS = """
+    namespace = $1 AND label_group = $2
+    AND (paused, max_held, rate_count, rate_period_ms) IS NOT DISTINCT FROM ($3, $4, $5, $6)
+"""
+_ADD_RULE = (
+    "INSERT INTO machinery.rules VALUES ($1,$2,$3,$4,$5,$6) ON CONFLICT DO NOTHING RETURNING 1"
+)
+_DROP_RULE = f"DELETE FROM machinery.rules WHERE {_RULE_IS} RETURNING 1"
+_CHANGE_RULE = f"""
+    UPDATE machinery.rules SET paused = $7, max_held = $8, rate_count = $9, rate_period_ms = $10
+    WHERE {_RULE_IS} RETURNING 1
+"""
+
+
+class PostgresStore:
+    shared = True
+
+    def __init__(self, database: Database, listen_url: str) -> None:
+        self.health = Health()
+        self.bulletin = Bulletin()
+        self._database = database
+        self._read = database.read
+        self._lease = Lease(database, self.health)
+        self._gossip = Gossip(database, listen_url, self._lease, self.bulletin)
+        self._ids = Ids(database)
+        self.node = _node_name(self._lease.number)
+        self.clock: Clock = self._lease.clock
+
+    @classmethod
+    async def open(cls, url: str, listen_url: str) -> "PostgresStore":
+        await migrate(url)
+        store = cls(await Database.open(url), listen_url)
+        try:
+            await store._lease.beat()
+        except Unavailable as error:
+            store._database.close()
+            raise CannotStart(str(error)) from None
+        return store
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._lease.run())
+            tasks.create_task(self._gossip.run())
+
+    async def close(self) -> None:
+        await self._lease.give_up()
+        self._database.close()
+
+    async def namespace(self, name: str) -> int:
+        find = "SELECT id FROM machinery.namespaces WHERE name = $1"
+        add = "INSERT INTO machinery.namespaces (name) VALUES ($1) ON CONFLICT DO NOTHING"
+        while not (rows := await self._read(find, name)):
+            await self._read(add, name)
+        return int(rows[0][0])
+
+    async def nodes(self) -> Collection[str]:
+        return list(map(_node_name, await self._lease.nodes()))
+
+    async def allocate_ids(self, count: int) -> Sequence[int]:
+        return await self._ids.allocate(count)
+
+    async def load(self, namespace: int, ids: Sequence[int]) -> list[tuple[Record, History]]:
+        rows = await self._read("SELECT * FROM machinery.load($1, $2)", namespace, ids)
+        return [(record_of(row), history_of(row)) for row in rows]
+
+    async def claim(self, machine_id: int, milliseconds: int) -> int | None:
+        sql = "SELECT machinery.claim($1, $2, $3)"
+        [(version,)] = await self._read(sql, machine_id, self._lease.number, milliseconds)
+        return None if version is None else int(version)
+
+    async def commit(self, namespace: int, changes: Changes) -> Collection[int]:
+        if not changes.writes and not changes.read:
+            return ()
+        try:
+            [(stale, heads)] = await (self._database.write if changes.writes else self._read)(
+                _COMMIT,
+                namespace,
+                self._lease.number,
+                changes.since,
+                sorted(map(step_of, changes.written)),
+                [(machine.id, machine.stored_version) for machine in changes.read],
+                changes.events,
+                [(is_key, name.encode(), machine) for is_key, name, machine in changes.names],
+                [snapshot_row(*item) for item in changes.snapshots.items()],
+                changes.sent,
+                [(message, machine or 0) for message, machine in changes.consumed],
+                changes.destroyed(),
+                list(changes.linked),
+                [gate.encode() for gate in changes.gates()],
+            )
+        except Unavailable as error:
+            raise _refusal(error.__cause__) or error from None
+        opened = [(group.decode(), state.decode(), rank, at) for group, state, rank, at in heads]
+        if opened:
+            self.bulletin.publish(namespace, News(waiting=opened))
+        if changes.written and self._lease.has_peers:
+            self._gossip.tell(namespace, news_of(changes.written, opened))
+        for addressed in {message[0] for message in changes.sent}:
+            self._tell_all(addressed, News(messages=True))
+        return list(stale)
+
+    async def timers(self, namespace: int, now: int, limit: int) -> list[tuple[int, int]]:
+        sql = "SELECT machinery.timers($1, $2, $3, $4)"
+        [(timers,)] = await self._read(sql, namespace, self._marker, now, limit)
+        return list(map(tuple, timers))
+
+    async def take(self, namespace: int, wants: Sequence[Want]) -> list[list[Position]]:
+        rows = [(w.group.encode(), w.state.encode(), *w.after, w.end, w.limit) for w in wants]
+        sql = "SELECT * FROM machinery.take($1, $2, $3)"
+        found = await self._read(sql, namespace, self._marker, rows)
+        return [list(zip(ranks, ids, strict=True)) for ranks, ids in found]
+
+    async def messages(self, namespace: int, but: Collection[int], limit: int) -> list[Message]:
+        sql = "SELECT * FROM machinery.due_messages($1, $2, $3, $4)"
+        rows = await self._read(sql, namespace, self._lease.number, list(but), limit)
+        return [Message(*row) for row in rows]
+
+    async def describe(self, namespace: int, ids: Sequence[int]) -> list[Record]:
+        sql = f"""
+            SELECT {RECORD_COLUMNS} FROM machinery.machines
+            WHERE id = ANY($2) AND namespace + 0 = $1
+        """
+        return list(map(record_of, await self._read(sql, namespace, ids)))
+
+    async def resolve(self, namespace: int, names: Sequence[Name]) -> dict[Name, Record]:
+        kinds, texts = [name[0] for name in names], [name[1].encode() for name in names]
+        rows = await self._read(_RESOLVE, namespace, kinds, texts)
+        return {(row[-2], row[-1].decode()): record_of(row) for row in rows}
+
+    async def referenced(self, namespace: int, reference: str, after: int, limit: int) -> list[int]:
+        sql = """
+            SELECT id FROM machinery.machines WHERE namespace = $1 AND reference = $2 AND id > $3
+            ORDER BY reference, id LIMIT $4
+        """
+        return [
+            row[0] for row in await self._read(sql, namespace, reference.encode(), after, limit)
+        ]
+
+    async def holders(self, namespace: int, state: str) -> list[tuple[int, str]]:
+        sql = """
+            SELECT id, holder FROM machinery.machines
+            WHERE namespace = $1 AND state = $2 AND holder IS NOT NULL
+        """
+        return [
+            (row[0], row[1].decode()) for row in await self._read(sql, namespace, state.encode())
+        ]
+
+    async def counts(self, namespace: int, state: str | None = None) -> list[Count]:
+        sql = """
+            SELECT label_group, state, sum(machines)::bigint FROM machinery.counts
+            WHERE namespace = $1 AND state = coalesce($2, state)
+            GROUP BY 1, 2 HAVING sum(machines) <> 0 ORDER BY 1, 2
+        """
+        rows = await self._read(sql, namespace, None if state is None else state.encode())
+        return [Count(row[0].decode(), row[1].decode(), row[2]) for row in rows]
+
+    async def events(
+        self, namespace: int, machine_id: int, after: int, last: int, max_bytes: int
+    ) -> list[bytes]:
+        return [row[0] for row in await self._read(_EVENTS, machine_id, after, last, max_bytes)]
+
+    async def follow(self, namespace: int, after: int | None, limit: int, max_bytes: int) -> Page:
+        # A cursor only ever moves to a stored event: after a failover, positions that were drawn
+        # and never committed can be drawn again.
+        [(settled,)] = await self._read("SELECT machinery.settled_position($1)", namespace)
+        if after is None:
+            return Page([], (await self._read(_LATEST, namespace, settled))[0][0])
+        rows = await self._read(_FOLLOW, namespace, after, settled, limit, max_bytes)
+        return Page(list(map(tuple, rows)), rows[-1][0] if rows else min(after, settled))
+
+    async def gauges(self, namespace: int, now: int) -> dict[str, Gauge]:
+        rows = await self._read("SELECT * FROM machinery.gauges($1, $2)", namespace, now)
+        return {row[0].decode(): Gauge(Rule(*row[1:5]), *row[5:]) for row in rows}
+
+    async def replace_rule(self, namespace: int, group: str, old: Rule, new: Rule) -> bool:
+        key = (namespace, group.encode())
+        if old == Rule():
+            rows = await self._database.write(_ADD_RULE, *key, *new)
+        elif new == Rule():
+            rows = await self._database.write(_DROP_RULE, *key, *old)
+        else:
+            rows = await self._database.write(_CHANGE_RULE, *key, *old, *new)
+        await self._database.write("SELECT machinery.outwait_commits($1)", namespace)
+        self._tell_all(namespace, News(rules=True))
+        return bool(rows)
+
+    @property
+    def _marker(self) -> int | None:
+        return self._lease.number if self._lease.has_peers else None
+
+    def _tell_all(self, namespace: int, news: News) -> None:
+        self.bulletin.publish(namespace, news)
+        if self._lease.has_peers:
+            self._gossip.tell(namespace, news)
+
+
+def _node_name(number: int) -> str:
+    return f"{number:08x}"
+
+
+def _refusal(error: Any) -> Exception | None:
+    if getattr(error, "constraint_name", None) == "names_pkey":
+        return NamesTaken()
+    if getattr(error, "sqlstate", None) != _CROWDED:
+        return None
+    groups, gates = (
+        {bytes.fromhex(name).decode(): int(excess) for name, excess in excesses.items()}
+        for excesses in json.loads(error.detail)
+    )
+    return Crowded(groups, gates)

@@ -1,0 +1,94 @@
+"""What the store is asked for and what it returns. Times are Unix milliseconds."""
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from machinery.core.steps import Label
+
+MAX_INTEGER = 2**63 - 1
+
+# The label of a machine that does not exist, or no longer does.
+GONE = Label("", "", ended=True)
+
+# A place among the machines of one group and state: a rank and a machine id.
+Position = tuple[int, int]
+
+
+class Record(Struct, gc=False):
+    """All that is stored about a machine beside its events and names."""
+
+    id: int
+    # How many steps have changed it.
+    version: int
+    last_event: int
+    changed_at: int
+    timer: int | None
+    failure: str | None
+    label: Label
+    # Where notices about it go, in the engine's own encoding.
+    parent: bytes | None
+    note: bytes | None
+
+    @property
+    def is_over(self) -> bool:
+        return self.label.ended or self.failure is not None
+
+
+class Want(NamedTuple):
+    """Up to `limit` machines of a group and state, behind `after` and below the rank `end`."""
+
+    group: str
+    state: str
+    after: Position
+    end: int
+    limit: int
+
+
+class Page(NamedTuple):
+    """Events of a namespace, and the position behind which the next page begins."""
+
+    events: list[tuple[int, int, int, bytes]]  # position, machine id, event id, body
+    position: int
+
+
+class Message(NamedTuple):
+    id: int
+    sender: int
+    # None for a message that starts a machine.
+    target: int | None
+    body: bytes
+
+
+class Count(NamedTuple):
+    group: str
+    state: str
+    machines: int
+
+
+class Rule(NamedTuple):
+    """When a machine of a group may get a holder. The default allows it always."""
+
+    paused: bool = False
+    max_held: int | None = None
+    # At most this many in any period of that length.
+    rate_count: int | None = None
+    rate_period_ms: int | None = None
+
+
+class Gauge(NamedTuple):
+    rule: Rule
+    held: int
+    # Entries within the rate's period, and the time of the oldest of them.
+    recent: int
+    oldest_at: int | None
+
+    @property
+    def room(self) -> int:
+        """How many more may enter now. Below 0 if too many have."""
+        paused, max_held, rate_count, _ = self.rule
+        return min(
+            0 if paused else MAX_INTEGER,
+            MAX_INTEGER if max_held is None else max_held - self.held,
+            MAX_INTEGER if rate_count is None else rate_count - self.recent,
+        )

@@ -1,0 +1,122 @@
+"""Gates and rules: the checks that a commit must pass, and the heads of the gates' lines."""
+
+import json
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import apsw
+
+from machinery.store.changes import Changes, Crowded, Staged
+from machinery.store.records import Gauge, Rule
+
+# A step is committed within this time of being taken, so older entries can no longer matter.
+_ENTRIES_KEPT_MS = 600_000
+
+_RECENT = """
+    FROM entries AS e WHERE e.namespace = r.namespace AND e.label_group = r.label_group
+    AND e.at > :now - r.rate_period_ms
+"""
+_GAUGES = f"""
+    SELECT label_group, paused, max_held, rate_count, rate_period_ms,
+        (SELECT coalesce(sum(held), 0) FROM counts AS c
+         WHERE c.namespace = r.namespace AND c.label_group = r.label_group),
+        coalesce((SELECT total {_RECENT} ORDER BY at DESC, total DESC LIMIT 1)
+               - (SELECT total - count {_RECENT} ORDER BY at, total LIMIT 1), 0),
+        (SELECT min(at) {_RECENT})
+    FROM rules AS r WHERE namespace = :namespace
+"""
+_LOG_ENTRIES = """
+    INSERT INTO entries
+    SELECT :namespace, :group, max(:at, coalesce(max(at), 0)),
+        coalesce(max(total), 0) + :count, :count
+    FROM (SELECT at, total FROM entries WHERE namespace = :namespace AND label_group = :group
+          ORDER BY at DESC, total DESC LIMIT 1);
+    DELETE FROM entries WHERE namespace = :namespace AND label_group = :group AND at < :forget;
+"""
+_AT_GATE = "FROM machines INDEXED BY machines_by_gate WHERE namespace = :namespace AND gate ="
+_GATES_IN_EXCESS = f"""
+    SELECT json_group_object(gate, excess) FROM (
+        SELECT g.key AS gate,
+            (SELECT count(*) {_AT_GATE} g.key AND (holder IS NULL) = 0) - g.value AS excess
+        FROM json_each(:limits) AS g
+    ) WHERE excess > 0
+"""
+_REFRESH_HEADS = f"""
+    DELETE FROM heads
+    WHERE namespace = :namespace AND gate IN (SELECT value FROM json_each(:gates));
+
+    WITH RECURSIVE firsts (id) AS (
+        SELECT (SELECT id {_AT_GATE} g.value AND (holder IS NULL) = 1
+                ORDER BY label_group, rank, id LIMIT 1)
+        FROM json_each(:gates) AS g
+        UNION ALL
+        SELECT (SELECT id {_AT_GATE} m.gate AND (holder IS NULL) = 1 AND label_group > m.label_group
+                ORDER BY label_group, rank, id LIMIT 1)
+        FROM firsts JOIN machines AS m USING (id)
+    ), candidates AS MATERIALIZED (
+        SELECT namespace, gate, label_group, state, rank, id,
+            gate_limit - (SELECT count(*) {_AT_GATE} m.gate AND (holder IS NULL) = 0) AS room
+        FROM firsts JOIN machines AS m USING (id)
+    )
+    INSERT INTO heads SELECT * FROM candidates WHERE room > 0;
+
+    SELECT json_group_array(json_array(label_group, state, rank, id)) FROM (
+        SELECT label_group, state, min(rank) AS rank, min(heads.id) AS id
+        FROM json_each(:gates) AS g CROSS JOIN heads ON namespace = :namespace AND gate = g.value
+        GROUP BY label_group, state
+    );
+"""
+
+
+def read_gauges(db: apsw.Connection, namespace: int, now: int) -> dict[str, Gauge]:
+    rows: list[Any] = db.execute(_GAUGES, {"namespace": namespace, "now": now}).fetchall()
+    return {row[0]: Gauge(Rule(row[1] == 1, *row[2:5]), *row[5:]) for row in rows}
+
+
+def admit(db: apsw.Connection, namespace: int, changes: Changes, rules: dict[str, Rule]) -> None:
+    """Raises `Crowded`. The machines and counts must be written already."""
+    entered = [machine for machine in changes.written if machine.entries]
+    groups = _groups_in_excess(db, namespace, changes.since, entered, rules) if rules else {}
+    limits: dict[str, int] = {}
+    for label in (machine.label for machine in entered):
+        if label.gate is not None and label.holder is not None:
+            limits[label.gate] = min(label.gate_limit, limits.get(label.gate, label.gate_limit))
+    parameters = {"namespace": namespace, "limits": json.dumps(limits)}
+    gates = json.loads(db.execute(_GATES_IN_EXCESS, parameters).get) if limits else {}
+    if groups or gates:
+        raise Crowded(groups, gates)
+
+
+def refresh_heads(
+    db: apsw.Connection, namespace: int, gates: Collection[str]
+) -> list[tuple[str, str, int, int]]:
+    """Returns the places from which machines at these gates can now be taken."""
+    parameters = {"namespace": namespace, "gates": json.dumps(list(gates))}
+    return list(map(tuple, json.loads(db.execute(_REFRESH_HEADS, parameters).get)))
+
+
+def _groups_in_excess(
+    db: apsw.Connection,
+    namespace: int,
+    since: int,
+    entered: Sequence[Staged],
+    rules: dict[str, Rule],
+) -> dict[str, int]:
+    counts: Counter[str] = Counter()
+    for machine in entered:
+        if machine.label.group in rules:
+            counts[machine.label.group] += machine.entries
+    if not counts:
+        return {}
+    at = max(machine.changed_at for machine in entered)
+    for group, count in counts.items():
+        if period := rules[group].rate_period_ms:
+            row = {"namespace": namespace, "group": group, "at": at, "count": count}
+            db.execute(_LOG_ENTRIES, row | {"forget": since - period - _ENTRIES_KEPT_MS})
+    gauges = read_gauges(db, namespace, since)
+    excess = {
+        group: count if rules[group].paused else -gauges[group].room
+        for group, count in counts.items()
+    }
+    return {group: count for group, count in excess.items() if count > 0}
