@@ -76,7 +76,7 @@ def full_store(rig: Rig, stored: int) -> Figures:
     rig.warm_up(jobs)
     empty = rate()
     # No worker takes the first type. The timers are of the type that is measured.
-    for types, options in (["unserved"], {}), (rig.types, {"delay_ms": DAY_MS}):
+    for types, options in (["unserved"], {}), (rig.types, {"delay": DAY_MS / 1000}):
         rig.producer.call(
             "submit", first=-stored, count=stored, types=types, batch=500, options=options
         )

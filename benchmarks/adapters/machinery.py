@@ -10,11 +10,7 @@ import machinery
 from benchmarks.adapters import Client, Endpoint, Store, Variables, Worker
 from machinery.worker import FailJob, Job
 
-# Naming the namespaces lets SQLite count in the index of states, instead of scanning every job.
-_COUNT_COMPLETED = """
-    SELECT count(*) FROM machines
-    WHERE namespace IN (SELECT id FROM namespaces) AND state = 'completed'
-"""
+_COUNT_COMPLETED = "SELECT coalesce(sum(machines), 0) FROM counts WHERE state = 'completed'"
 
 
 class AsyncClient(Client):

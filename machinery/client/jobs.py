@@ -52,10 +52,16 @@ class JobOperations(Machines):
         included. `retry_backoff` is the wait after a failure, in seconds or as a timedelta, or a
         list of waits whose last repeats. `catch` lists the error codes that end the job as caught.
 
-        Raises `Unavailable` if the job was not created, and `OutcomeUnknown` if it may have been.
+        Jobs of a higher `priority` go first. None is delivered before `delay` has passed or
+        `run_at` has come. Of the jobs with one `concurrency_key`, at most `concurrency_limit` run
+        at once. While a job of this type with the `idempotency_key` is stored, its key is returned
+        instead. `reference` is your own text to find the job by.
+
+        The request is repeated after a lost connection, and still creates one job. When time is up
+        it raises `Unavailable` if the job was not created, and `OutcomeUnknown` if it may have been.
         """
         request = self._namespace.start(submissions.one(job_type, variables, options))
-        return int((yield from persist(request, Effect.EACH_TIME, self._timeout_s)))
+        return int((yield from persist(request, Effect.ONCE, self._timeout_s)))
 
     @operation
     def submit_many(
@@ -64,11 +70,14 @@ class JobOperations(Machines):
         """Creates one job for each entry of `variables`, in one request: all of them or none.
 
         Returns their keys in the same order. The options are those of `submit`, and apply to all.
+        With an `idempotency_key`, job n gets the key `KEY/n`, and only then is the request repeated
+        after a lost connection.
         """
         if not (arguments := submissions.many(job_type, variables, options)):
             return []
         request = self._namespace.request("startMany", arguments)
-        started = yield from persist(request, Effect.EACH_TIME, self._timeout_s)
+        effect = Effect.EACH_TIME if options.get("idempotency_key") is None else Effect.ONCE
+        started = yield from persist(request, effect, self._timeout_s)
         return list(map(int, started.ids))
 
     @operation

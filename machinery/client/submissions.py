@@ -5,13 +5,20 @@ To add one, give it a line in `JobOptions` and a line in `_FIELDS`.
 """
 
 import difflib
+import os
+from binascii import hexlify
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import UTC, datetime
 from functools import lru_cache, partial
+from time import time_ns
 from typing import Any, TypedDict
 
 from machinery.core import options, variables
 from machinery.core.json import as_bytes
 from machinery.core.options import Duration
+
+# A smaller number is a time in seconds, which would quietly mean "now".
+_FIRST_PLAUSIBLE_MS = 10**11
 
 
 class JobOptions(TypedDict, total=False):
@@ -25,18 +32,38 @@ class JobOptions(TypedDict, total=False):
     instance_key: int | None
     element_id: str | None
     element_type: str | None
+    priority: int | None
+    delay: Duration | None
+    run_at: datetime | int | str | None
+    idempotency_key: str | None
+    concurrency_key: str | None
+    concurrency_limit: int | None
+    reference: str | None
 
 
 def one(job_type: str, values: object, choices: JobOptions) -> bytes:
-    return b"".join((_opening(job_type, choices), variables.encode(values), b"}"))
+    """It always has an idempotency key, so that it is safe to send again."""
+    opening, data = _opening(job_type, choices), variables.encode(values)
+    if choices and choices.get("idempotency_key") is not None:
+        return b"%b%b}" % (opening, data)
+    # The time comes first, so that the server's index of keys grows at its end.
+    key = b"%x%b" % (time_ns(), hexlify(os.urandom(6)))
+    return b'%b%b,"idempotency_key":"%b"}' % (opening, data, key)
 
 
 def many(job_type: str, each: Iterable[object], choices: JobOptions) -> list[bytes]:
     if isinstance(each, Mapping | str | bytes) or not isinstance(each, Iterable):
         kind = type(each).__name__
         raise TypeError(f"variables must be a list with one entry for each job, but got {kind}")
-    opening = _opening(job_type, choices)
-    return [b"".join((opening, data, b"}")) for data in variables.encode_each(list(each))]
+    opening = _opening(job_type, choices | {"idempotency_key": None})
+    encoded = variables.encode_each(list(each))
+    if (key := choices.get("idempotency_key")) is None:
+        return [b"%b%b}" % (opening, data) for data in encoded]
+    stem = as_bytes(options.text("idempotency_key", key))[:-1]
+    return [
+        b'%b%b,"idempotency_key":%b/%d"}' % (opening, data, stem, position)
+        for position, data in enumerate(encoded)
+    ]
 
 
 def attempts(option: str, value: int) -> int:
@@ -74,6 +101,18 @@ def _backoff_ms(option: str, value: Duration | Sequence[Duration]) -> int | list
     return [options.milliseconds(f"each entry of {option}", wait) for wait in value]
 
 
+def _run_at(option: str, value: datetime | int | str) -> int | str:
+    if isinstance(value, datetime):
+        if value.utcoffset() is None:
+            raise ValueError(f"{option} needs a datetime with a time zone, but got {value!r}")
+        return value.astimezone(UTC).isoformat()
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bool) or not isinstance(value, int) or value < _FIRST_PLAUSIBLE_MS:
+        raise ValueError(f"{option} must be a datetime or Unix milliseconds, but got {value!r}")
+    return value
+
+
 def _headers(option: str, value: Mapping[str, str]) -> dict[str, str]:
     if not isinstance(value, Mapping):
         raise TypeError(f"{option} must map text to text, but got {value!r}")
@@ -96,4 +135,11 @@ _FIELDS: dict[str, tuple[str, Callable[[str, Any], Any]]] = {
     ),
     "element_id": ("element_id", options.text),
     "element_type": ("element_type", options.text),
+    "priority": ("priority", partial(options.whole, least=-options.MAX_INT32 - 1)),
+    "delay": ("delay_ms", options.milliseconds),
+    "run_at": ("run_at", _run_at),
+    "idempotency_key": ("idempotency_key", options.text),
+    "concurrency_key": ("concurrency_key", options.text),
+    "concurrency_limit": ("concurrency_limit", partial(options.whole, least=1)),
+    "reference": ("reference", options.text),
 }
