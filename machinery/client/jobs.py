@@ -58,7 +58,7 @@ class JobOperations(Machines):
         instead. `reference` is your own text to find the job by.
 
         The request is repeated after a lost connection, and still creates one job. When time is up
-        it raises `Unavailable` if the job was not created, and `OutcomeUnknown` if it may have been.
+        it raises `Unavailable` if the job was not created, or `OutcomeUnknown` if it may have been.
         """
         request = self._namespace.start(submissions.one(job_type, variables, options))
         return int((yield from persist(request, Effect.ONCE, self._timeout_s)))
