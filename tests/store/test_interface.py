@@ -6,8 +6,9 @@ from contextlib import asynccontextmanager
 import pytest
 
 from machinery.core.steps import History, Label, Snapshot
-from machinery.store.interface import MAX_INTEGER, TagsTaken, Want
-from tests.store.records import changes, record
+from machinery.store.changes import NamesTaken
+from machinery.store.records import GONE, MAX_INTEGER, Want
+from tests.store.records import NOW, changes, owner, record
 
 
 @pytest.fixture
@@ -39,8 +40,8 @@ async def test_what_is_committed_reads_back_exactly_after_reopening(new_database
     store = await open_store()
     assert await store.namespace("ours") == space
     assert await store.load(space, [written.id, 5]) == [(written, History(bodies))]
-    assert await store.describe(space, written.id) == written
-    assert await store.resolve(space, "") == written.id
+    assert await store.describe(space, [written.id]) == [written]
+    assert await owner(store, space, "") == written.id
     await store.close()
 
 
@@ -55,14 +56,14 @@ async def test_ids_rise_and_never_repeat(new_database):
     assert (len(set(ids)), min(ids) > 0) == (3 * 34_004, True)
 
 
-async def test_a_taken_tag_commits_nothing_and_names_its_owner(opened):
+async def test_a_taken_tag_commits_nothing(opened):
     store, ours, _ = opened
     await store.commit(ours, changes(record(1), tags=[("taken", 1)]))
     tags = [("free", 2), ("taken", 3)]
-    with pytest.raises(TagsTaken) as raised:
+    with pytest.raises(NamesTaken):
         await store.commit(ours, changes(record(2, 1), record(3), events=[(2, 1, b"")], tags=tags))
-    assert raised.value.owners == {"taken": record(1)}
-    assert (await store.load(ours, [2, 3]), await store.resolve(ours, "free")) == ([], None)
+    assert await owner(store, ours, "taken") == 1
+    assert (await store.load(ours, [2, 3]), await owner(store, ours, "free")) == ([], None)
     assert (await store.follow(ours, 0, 10, 100)).events == []
 
 
@@ -72,8 +73,8 @@ async def test_namespaces_share_no_machines_tags_timers_or_labels(opened):
     for space, key in ((ours, 1), (theirs, 2)):
         await store.commit(space, changes(record(key, timer=key, label=label), tags=[("tag", key)]))
     assert [found.id for found, _ in await store.load(ours, [1, 2])] == [1]
-    assert (await store.describe(ours, 2), await store.resolve(theirs, "tag")) == (None, 2)
-    assert (await store.timers(ours, 9), await store.holders(ours, "state")) == (
+    assert (await store.describe(ours, [2]), await owner(store, theirs, "tag")) == ([], 2)
+    assert (await store.timers(ours, NOW, 9), await store.holders(ours, "state")) == (
         [(1, 1)],
         [(1, "holder")],
     )
@@ -82,11 +83,13 @@ async def test_namespaces_share_no_machines_tags_timers_or_labels(opened):
 
 async def test_destroying_leaves_nothing_also_of_the_same_commit(opened):
     store, ours, _ = opened
-    await store.commit(ours, changes(record(1, 1), events=[(1, 1, b"old")], tags=[("old", 1)]))
-    last = {"events": [(1, 2, b"new")], "tags": [("new", 1)], "destroyed": [1]}
-    await store.commit(ours, changes(record(1, 2, timer=5), **last))
-    assert (await store.load(ours, [1]), await store.timers(ours, 9)) == ([], [])
-    assert [await store.resolve(ours, tag) for tag in ("old", "new")] == [None, None]
+    await store.commit(
+        ours, changes(record(1, 1, timer=5), events=[(1, 1, b"old")], tags=[("old", 1)])
+    )
+    last = {"events": [(1, 2, b"new")], "tags": [("new", 1)]}
+    await store.commit(ours, changes(record(1, 2, version=2, label=GONE), **last))
+    assert (await store.load(ours, [1]), await store.timers(ours, NOW, 9)) == ([], [])
+    assert [await owner(store, ours, tag) for tag in ("old", "new")] == [None, None]
     assert await store.events(ours, 1, 0, 2, 100) == []
 
 
@@ -116,7 +119,7 @@ async def test_timers_come_earliest_first(opened):
     store, ours, _ = opened
     deadlines = {1: 30, 2: None, 3: 10, 4: 20}
     await store.commit(ours, changes(*(record(key, timer=due) for key, due in deadlines.items())))
-    assert await store.timers(ours, 2) == [(10, 3), (20, 4)]
+    assert await store.timers(ours, NOW, 2) == [(10, 3), (20, 4)]
 
 
 async def test_machines_are_taken_by_rank_and_then_age_behind_a_position(opened):

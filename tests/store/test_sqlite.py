@@ -8,11 +8,11 @@ import apsw
 import pytest
 
 from machinery.core.errors import CannotStart
-from machinery.core.steps import Label, Snapshot
-from machinery.store.interface import MAX_INTEGER, Want
+from machinery.core.steps import Snapshot
+from machinery.store.records import GONE, MAX_INTEGER, Want
 from machinery.store.sqlite import SqliteStore
 from machinery.store.sqlite.file import MIGRATIONS, open_file
-from tests.store.records import changes, record
+from tests.store.records import NOW, changes, owner, record
 
 TINY_TABLES = ("json_each", "sqlite_sequence")
 
@@ -94,14 +94,14 @@ async def test_every_read_seeks_in_an_index_and_sorts_nothing(tmp_path, monkeypa
     await store.commit(space, changes(record(1, 1), events=[(1, 1, b"")], snapshots=snapshots))
     statements.clear()
     await store.load(space, [1, 2])
-    await store.describe(space, 1)
-    await store.resolve(space, "tag")
+    await store.describe(space, [1])
+    await owner(store, space, "tag")
     await store.events(space, 1, 0, 1, 100)
     await store.follow(space, 0, 10, 100)
-    await store.timers(space, 10)
+    await store.timers(space, NOW, 10)
     await store.take(space, [Want("group", "state", (0, 0), MAX_INTEGER, 10)])
     await store.holders(space, "state")
-    await store.commit(space, changes(record(1, 1, label=Label("", "")), destroyed=[1]))
+    await store.commit(space, changes(record(1, 1, version=2, label=GONE)))
     wanted = {sql: values for sql, values in statements.items() if "WHERE" in sql}
     await store.close()
 
