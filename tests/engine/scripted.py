@@ -41,7 +41,7 @@ class ScriptedProcessor:
         self.on_timeout = Script(events=("timeout",))
         self.timeouts = []  # the time of each
         self.started = {}  # ids by the name of the script
-        self.loads = 0
+        self.loads = self.steps = 0
         self.memories = WeakValueDictionary()  # those that the engine still holds
         self.gates = {}  # events by the name of the script; only if not inline
 
@@ -72,6 +72,7 @@ class ScriptedProcessor:
             self.loads += 1
             memory = Memory(memory.bodies)
         self.memories[id(memory)] = memory
+        self.steps += 1
         if plan.raises == "refused":
             raise Refused(f"{plan.name} is refused")
         if plan.raises == "unavailable":

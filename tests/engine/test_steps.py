@@ -51,8 +51,7 @@ async def test_the_steps_that_gather_during_a_commit_share_the_next(rig):
     calls = [asyncio.create_task(rig.call(first, "event"))]
     await until(lambda: rig.store.holding)
     calls += [asyncio.create_task(rig.call(machine, "event")) for machine in others]
-    for _ in range(20):
-        await asyncio.sleep(0)
+    await until(lambda: rig.processor.steps == 101 + len(calls))
     rig.store.gate.set()
     await asyncio.gather(*calls)
     assert [len(changes.events) for changes in rig.store.commits] == [1, 100]
