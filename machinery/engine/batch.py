@@ -60,7 +60,8 @@ class Errand:
 
 
 class Batch:
-    def __init__(self) -> None:
+    def __init__(self, addresser: letters.Addresser) -> None:
+        self._addresser = addresser
         self.since = MAX_INTEGER
         self.machines: list[Machine] = []
         self.written: dict[int, Machine] = {}
@@ -102,7 +103,7 @@ class Batch:
             last_event += 1
             self.events.append((machine.id, last_event, body))
             size += len(body)
-        if machine.last_event >= machine.snapshot_due and outcome.events:
+        if machine.last_event >= machine.snapshot_due and last_event > machine.last_event:
             version, body = outcome.snapshot or ("", b"")
             machine.put_off_snapshot(last_event, len(body))
             if outcome.snapshot:
@@ -115,6 +116,8 @@ class Batch:
         machine.timer = outcome.timer if outcome.failure is None else None
         if outcome.note is not None:
             machine.note = outcome.note
+        for send in outcome.sends:
+            self.sent.append((machine.version, self._addresser.envelope(send, machine.id)))
         if outcome.once and request is None:
             self.claims.append(Claim(machine, None, 1, last_event, True, outcome.once.key, None))
         if (tag := outcome.tag) is not None:

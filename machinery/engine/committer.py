@@ -33,7 +33,7 @@ class Committer:
             self.busy = True
             if conflicts.has_repeated_names(bench.open):
                 self._settle_names({})
-            batch, bench.open = bench.open, Batch()
+            batch, bench.open = bench.open, Batch(bench.addresser)
             try:
                 await self._commit(batch)
             except (Unavailable, OutcomeUnknown) as error:
@@ -83,7 +83,7 @@ class Committer:
         if machine is None:
             machine = Machine.of(record, History([]))
             machine.spent = True
-            cache.add(machine)
+            cache.add([machine])
         elif isinstance(machine.owner, Request):
             machine.retake(machine.owner)
         self._bench.open.join(machine, None)
@@ -122,12 +122,15 @@ class Committer:
                 errand.done.set_result(None)
         for machine in batch.machines:
             machine.owner, machine.entries = None, 0
+            # One that has just ended is seldom needed again, and would crowd out those that are.
+            if machine.spent or (machine.label.ended and not machine.stored_label.ended):
+                bench.cache.remove(machine)
+                if machine.waiting:
+                    bench.queue.extendleft(reversed(machine.waiting))
+                continue
             machine.stored_version, machine.stored_label = machine.version, machine.label
             machine.stored_failure = machine.failure
-            if machine.spent:
-                bench.cache.remove(machine)
-                bench.queue.extendleft(reversed(machine.waiting or ()))
-            elif machine.waiting:
+            if machine.waiting:
                 self._stepper.resume(machine)
         bench.cache.trim()
         bench.to_step.set()

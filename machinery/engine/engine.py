@@ -135,18 +135,18 @@ class Engine:
         parent: bytes | None,
         now: int,
     ) -> Started:
-        bench, started, existed = self._bench, Started(), {}
+        bench, batch, started, existed = self._bench, self._bench.open, Started(), {}
         for machine_id, outcome in zip(ids, outcomes, strict=True):
             if (once := outcome.once) and owners.setdefault(once.key, machine_id) != machine_id:
                 existed[len(started)] = once
                 started.append(owners[once.key])
                 continue
-            machine = Machine.new(machine_id, parent)
-            bench.open.join(machine, None)
-            machine.weight += self._stepper.apply(machine, outcome, None, now)
-            bench.cache.add(machine)
+            machine = Machine.new(machine_id, parent, batch)
+            machine.weight += batch.apply(machine, outcome, None, now)
             errand.machines.append(machine)
             started.append(machine_id)
+        batch.machines += errand.machines
+        bench.cache.add(errand.machines)
         bench.relabelled += errand.machines
         started.existed = existed
         return started

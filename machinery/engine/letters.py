@@ -38,14 +38,18 @@ read_letter = msgspec.msgpack.Decoder(Letter).decode
 read_address = msgspec.msgpack.Decoder(Address).decode
 
 
-def envelope(send: Send, sender: int, home: int, namespaces: Mapping[str, int]) -> Envelope:
-    if send.kind == "start":
-        letter = Letter(start=send.body, reply_to=Address(home, sender, send.name))
-    else:
-        letter = Letter(call=send.body) if send.kind == "call" else Letter(repair=send.body)
-    namespace = home if send.namespace is None else namespaces[send.namespace]
-    target = None if send.kind == "start" else send.machine_id
-    return namespace, sender, target, send.kind == "repair", encode(letter)
+class Addresser(Struct, frozen=True):
+    home: int
+    namespaces: Mapping[str, int]
+
+    def envelope(self, send: Send, sender: int) -> Envelope:
+        if send.kind == "start":
+            letter = Letter(start=send.body, reply_to=Address(self.home, sender, send.name))
+        else:
+            letter = Letter(call=send.body) if send.kind == "call" else Letter(repair=send.body)
+        namespace = self.home if send.namespace is None else self.namespaces[send.namespace]
+        target = None if send.kind == "start" else send.machine_id
+        return namespace, sender, target, send.kind == "repair", encode(letter)
 
 
 def notify(to: Address, notice: Notice) -> Envelope:

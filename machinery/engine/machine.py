@@ -58,8 +58,10 @@ class Machine(Staged):
     waiting: deque[Request] | None = None
 
     @classmethod
-    def new(cls, machine_id: int, parent: bytes | None) -> "Machine":
-        return cls(machine_id, 0, 0, 0, None, None, GONE, parent, None, 0, GONE, 0, None, None)
+    def new(cls, machine_id: int, parent: bytes | None, batch: object) -> "Machine":
+        machine = cls(machine_id, 0, 0, 0, None, None, GONE, parent, None, 0, GONE, 0, None, None)
+        machine.owner = batch
+        return machine
 
     @classmethod
     def of(cls, record: Record, history: History) -> "Machine":

@@ -23,7 +23,6 @@ from machinery.core.errors import (
     Unavailable,
 )
 from machinery.core.steps import Call, Outcome, Repair, StaleSnapshot, Stimulus, Timeout
-from machinery.engine import letters
 from machinery.engine.decider import Decider, Decision
 from machinery.engine.machine import Destroy, Look, Machine, Request
 from machinery.engine.workbench import Workbench
@@ -73,14 +72,6 @@ class Stepper:
         ):
             self._step(machine, waiting.popleft(), bench.clock())
 
-    def apply(self, machine: Machine, outcome: Outcome, request: Request | None, now: int) -> int:
-        bench = self._bench
-        size = bench.open.apply(machine, outcome, request, now)
-        for send in outcome.sends:
-            envelope = letters.envelope(send, machine.id, bench.namespace, bench.namespaces)
-            bench.open.sent.append((machine.version, envelope))
-        return size
-
     async def _pass(self) -> None:
         """Takes the requests at the head of the queue, loading their machines as needed."""
         bench, queue = self._bench, self._bench.queue
@@ -99,9 +90,8 @@ class Stepper:
         except Unavailable as error:
             bench.store.health.failed(error)
             return error
-        machines = [Machine.of(*stored) for stored in loaded if not cache.get(stored[0].id)]
-        for machine in machines:
-            cache.add(machine)
+        machines = [Machine.of(it, history) for it, history in loaded if cache.get(it.id) is None]
+        cache.add(machines)
         if bench.store.shared:
             bench.relabelled += machines
         return None
@@ -211,7 +201,9 @@ class Stepper:
                 request.error = MachineFailed(machine.failure)
         else:
             batch.join(machine, request)
-            bench.cache.grow(machine, self.apply(machine, decision, request, now))
+            size = batch.apply(machine, decision, request, now)
+            machine.weight += size
+            bench.cache.weight += size
             request.response, request.taken = decision.response, True
             if decision.failure is not None:
                 request.error = MachineFailed(decision.failure, decision.response)

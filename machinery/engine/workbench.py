@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from machinery.core.steps import Clock
 from machinery.engine.batch import Batch
 from machinery.engine.cache import Cache
+from machinery.engine.letters import Addresser
 from machinery.engine.machine import Machine, Request
 from machinery.store.interface import Store
 from machinery.store.news import News
@@ -39,11 +40,11 @@ class Workbench:
     ) -> None:
         self.store = store
         self.namespace = namespace
-        self.namespaces = namespaces
+        self.addresser = Addresser(namespace, namespaces)
         self.clock = clock
         self.cache = Cache(cache_bytes)
         self.queue: deque[Request] = deque()
-        self.open = Batch()
+        self.open = Batch(self.addresser)
         self.watchers: list[Watcher] = []
         self.relabelled: list[Machine] = []
         self.to_step = asyncio.Event()

@@ -8,7 +8,8 @@ believes is only a hint; the job's own machine decides each delivery.
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from machinery.core.errors import Barred, MachineNotFound, OutcomeUnknown, Unavailable
 from machinery.core.json import as_bytes
@@ -29,8 +30,7 @@ _DELIVERY_OVERHEAD_BYTES = 120
 _MAX_CHAR_BYTES = 4
 
 
-@dataclass(slots=True)
-class _Slot:
+class _Slot(Struct, gc=False):
     subscription: Subscription
     rank: int
     # While the offer is undecided: the bytes it is assumed to have, and the job's latest label.
@@ -46,6 +46,7 @@ class Dispatcher(Watcher):
         self.failed_releases = 0
         self._backlog = Backlog(engine, self._offer)
         self._slots: dict[int, _Slot] = {}
+        self._freed: dict[Subscription, None] = {}
         self._revoked: dict[int, Subscriber] = {}
         engine.watchers.extend((self, self._backlog))
 
@@ -76,9 +77,8 @@ class Dispatcher(Watcher):
         self, stream: Subscriber, job_type: str, lock_ms: int, cap: int, fetch: Sequence[str] | None
     ) -> None:
         subscription = self._subscription(stream, job_type)
-        subscription.deliver = Deliver(
-            stream.client_id, stream.id, lock_ms, stream.outlived_by_locks
-        )
+        deliver = Deliver(stream.client_id, stream.id, lock_ms, stream.outlived_by_locks)
+        subscription.deliver = Call(deliver)
         subscription.cap, subscription.fetch = cap, fetch
         self._backlog.reopen(subscription)
         self.engine.wake()
@@ -113,13 +113,19 @@ class Dispatcher(Watcher):
                 if label is GONE or label.state == CANCELLED:
                     self._revoked[machine.id] = slot.subscription.stream
                 self._free(machine.id)
-            self._follow(machine.id, label)
+            if not label.ended:
+                self._follow(machine.id, label)
 
     def settled(self, machines: list[Machine]) -> None:
         for machine in machines if self._revoked else ():
             stream = self._revoked.pop(machine.id, None)
             if stream and (machine.label is GONE or machine.label.state == CANCELLED):
                 stream.send_cancelled(machine.id)
+
+    async def act(self) -> None:
+        for subscription in self._freed:
+            self._backlog.reopen(subscription)
+        self._freed.clear()
 
     def heard(self, news: News) -> None:
         for key in self._slots if news.everything else self._slots.keys() & news.released:
@@ -130,6 +136,7 @@ class Dispatcher(Watcher):
         if isinstance(request.error, MachineNotFound) and slot and not slot.offered_bytes:
             slot.subscription.stream.send_cancelled(key)
             self._free(key)
+            self.engine.wake()
 
     def _offer(self, lane: Lane, positions: list[Position]) -> None:
         topic, submit, answered = lane.topic, self.engine.submit, self._answered
@@ -143,7 +150,7 @@ class Dispatcher(Watcher):
             topic.undecided_offers += 1
             subscription.stream.unsent_bytes += topic.job_bytes
             self._fill(key, _Slot(subscription, rank, topic.job_bytes))
-            submit(Request(key, Call(subscription.deliver), answered))
+            submit(Request(key, subscription.deliver, answered))
 
     def _answered(self, request: Request) -> None:
         key, error, undoing = request.machine_id, request.error, request.context
@@ -151,7 +158,9 @@ class Dispatcher(Watcher):
         subscription, label = slot.subscription, slot.label
         stream, topic = subscription.stream, subscription.topic
         delivery = answer_of(request).delivery
-        in_doubt = isinstance(error, OutcomeUnknown) or (undoing and isinstance(error, Unavailable))
+        in_doubt = error is not None and (
+            isinstance(error, OutcomeUnknown) or (undoing and isinstance(error, Unavailable))
+        )
         if in_doubt or (delivery and stream.ended):
             # The job may be locked for a stream that will never see it. Its slot stays filled
             # until it is taken back, so that no later delivery can be mistaken for this one.
@@ -166,7 +175,8 @@ class Dispatcher(Watcher):
         slot.offered_bytes = 0
         if delivery and label and label.holder == stream.id:
             size = _size(delivery)
-            topic.job_bytes = max(size, topic.job_bytes // 2)
+            if size != topic.job_bytes:
+                topic.note_size(size)
             stream.send_job(delivery, subscription.fetch, size)
             return
         self._free(key)
@@ -202,7 +212,7 @@ class Dispatcher(Watcher):
         if stream.passed_over:
             self.reconsider(stream)
         if subscription.cap:
-            self._backlog.reopen(subscription)
+            self._freed[subscription] = None
         else:
             self._drop_if_unused(subscription)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from typing import Any
 
 from machinery.jobstream.stream import Stream
 from machinery.wire.messages import ErrorResult, Requests, Responses, Result
@@ -24,13 +24,10 @@ class _List:
 class ExtendedStream(Stream):
     extended = True
 
-    @cached_property
-    def _decided_lists(self) -> list[_List]:
-        return []
-
-    @cached_property
-    def _cancelled(self) -> list[int]:
-        return []
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._decided_lists: list[_List] = []
+        self._cancelled: list[int] = []
 
     def send_cancelled(self, key: int) -> None:
         self._cancelled.append(key)

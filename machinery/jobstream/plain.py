@@ -1,20 +1,25 @@
 """JobStream itself: one request or job a message, and silence on success."""
 
+import asyncio
 from collections import deque
 from collections.abc import Iterator
-from functools import cached_property
+from typing import Any
 
 from machinery.jobstream.stream import Stream
 from machinery.wire.messages import JobStreamRequest, JobStreamResponse
 from machinery_jobs.calls import Answer
 
+_GATHER_SECONDS = 0.005
+
 
 class PlainStream(Stream):
     extended = False
 
-    @cached_property
-    def _replies(self) -> deque[bytes]:
-        return deque()
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._replies: deque[bytes] = deque()
+        self._gathered: list[tuple[JobStreamRequest, int]] = []
+        self._alarm: asyncio.TimerHandle | None = None
 
     def send_cancelled(self, key: int) -> None:
         """JobStream has no such notice."""
@@ -22,7 +27,26 @@ class PlainStream(Stream):
     def _receive(self, data: bytes) -> None:
         request = JobStreamRequest.FromString(data)
         self._outstanding += 1
-        self._handle(request, (request, len(data)))
+        self._gathered.append((request, len(data)))
+        # Completions come one to a message, and would each get a commit of their own. Nobody waits
+        # for an answer to one, so they gather for a moment while the worker has plenty to do.
+        if not request.HasField("complete") or 4 * len(self._gathered) >= len(self.slots):
+            self._handle_gathered()
+        elif self._alarm is None:
+            loop = asyncio.get_running_loop()
+            self._alarm = loop.call_later(_GATHER_SECONDS, self._handle_gathered)
+
+    def _handle_gathered(self) -> None:
+        if self._alarm:
+            self._alarm.cancel()
+            self._alarm = None
+        for ticket in self._gathered:
+            self._handle(ticket[0], ticket)
+        self._gathered.clear()
+
+    def _end(self) -> None:
+        self._handle_gathered()
+        super()._end()
 
     def _answer(self, ticket: tuple[JobStreamRequest, int], answer: Answer) -> None:
         request, size = ticket

@@ -7,6 +7,7 @@ which nothing waits, so a backlog of any size costs the same.
 from collections import deque
 from collections.abc import Sequence
 
+from machinery.core.steps import Call
 from machinery.store.records import MAX_INTEGER, Position
 from machinery_jobs.calls import Deliver, Delivery
 from machinery_jobs.machine import SUSPECT_RANK
@@ -36,6 +37,10 @@ class Subscriber:
         # It has been passed over for lack of room, and must be queued again when it has some.
         self.passed_over = False
 
+    def is_full(self) -> bool:
+        crowded = len(self.slots) >= self.max_slots or self.unsent_bytes >= MAX_UNSENT_BYTES
+        return crowded or self.stalled
+
     def room(self, job_bytes: int) -> int:
         if self.stalled:
             return 0
@@ -58,7 +63,7 @@ class Subscription:
         self.cap = 0
         self.held = 0
         self.queued = False
-        self.deliver = Deliver(stream.client_id, stream.id)
+        self.deliver = Call(Deliver(stream.client_id, stream.id))
         self.fetch: Sequence[str] | None = None
 
 
@@ -95,6 +100,11 @@ class Topic:
     def has_backlog(self) -> bool:
         return self.others.cursor is not DRAINED or self.suspects.cursor is not DRAINED
 
+    def note_size(self, size: int) -> None:
+        """The estimate follows a larger job at once, and smaller ones by halves."""
+        guessed = self.job_bytes == _FIRST_GUESS_BYTES
+        self.job_bytes = size if guessed else max(size, self.job_bytes // 2)
+
     def lane(self, rank: int) -> Lane:
         return self.others if rank < self.others.end else self.suspects
 
@@ -116,7 +126,7 @@ class Topic:
             stream = subscription.stream
             if subscription.held >= subscription.cap:
                 subscription.queued = False
-            elif stream.room(self.job_bytes) <= 0:
+            elif stream.is_full():
                 subscription.queued, stream.passed_over = False, True
             else:
                 turns.append(subscription)

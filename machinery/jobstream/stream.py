@@ -44,6 +44,7 @@ class Stream(Subscriber):
     ) -> None:
         super().__init__(stream_id, client_id, outlived_by_locks=self.extended)
         self._dispatcher = dispatcher
+        self._submit = dispatcher.engine.submit
         self._settings = settings
         self._parcels: deque[Parcel] = deque()
         # Requests that are undecided or whose answer is unwritten, and their bytes.
@@ -152,16 +153,16 @@ class Stream(Subscriber):
     def _handle(self, request: Any, ticket: Any) -> None:
         kind = request.WhichOneof("request")
         try:
-            if kind is None:
-                raise Refused("the request is empty")
-            body = getattr(request, kind)
             if kind == "subscription":
                 self._subscribe(request)
             elif kind == "max_active_jobs":
-                self._dispatcher.limit(self, body)
+                self._dispatcher.limit(self, request.max_active_jobs)
+            elif kind is None:
+                raise Refused("the request is empty")
             else:
+                body = getattr(request, kind)
                 call = Call(self._call_for(kind, body), True)
-                self._dispatcher.engine.submit(Request(body.key, call, self._decided, ticket))
+                self._submit(Request(body.key, call, self._decided, ticket))
                 return
         except Refused as error:
             self._answer(ticket, refusal(Code.INVALID_REQUEST, str(error)))

@@ -3,6 +3,8 @@
 It happens if and only if the step is stored. Bodies are bytes, or anything that JSON can hold.
 """
 
+from typing import ClassVar
+
 from msgspec import Struct
 
 from machinery.core import steps
@@ -10,6 +12,8 @@ from machinery.core.json import as_bytes
 
 
 class Effect(Struct, frozen=True):
+    is_effect: ClassVar[bool] = True
+
     def add_to(self, outcome: steps.Outcome) -> None:
         raise NotImplementedError
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from msgspec import Struct
 
@@ -23,6 +23,8 @@ class Event(Struct, tag_field="event", tag=_snake_case, frozen=True, omit_defaul
 
     A field at its default is not stored, so changing a default changes what old events mean.
     """
+
+    is_effect: ClassVar[bool] = False
 
 
 class Call(Struct, tag_field="call", tag=_snake_case, frozen=True, forbid_unknown_fields=True):

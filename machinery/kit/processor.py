@@ -7,10 +7,9 @@ import msgspec
 
 from machinery.core import json
 from machinery.core.errors import Broken, Refused, Unavailable
-from machinery.core.steps import Call, History, Init, Notice, Outcome, Stimulus, Timeout
-from machinery.kit.effects import Effect
+from machinery.core.steps import Call, History, Init, Notice, Outcome, Repair, Stimulus, Timeout
 from machinery.kit.guard import Guard, input_type
-from machinery.kit.machine import Event, Machine
+from machinery.kit.machine import Machine
 from machinery.kit.snapshots import Snapshots
 
 _encode = msgspec.json.Encoder().encode
@@ -34,18 +33,17 @@ class KitProcessor:
         self, memory: Any, stimulus: Stimulus, now: int, snapshot_wanted: bool = False
     ) -> Outcome:
         machine = self._machine
-        state = self._fold(memory) if isinstance(memory, History) else memory
-        events: Sequence[Event | Effect]
+        state = self._fold(memory) if type(memory) is History else memory
+        events: Sequence[Any] = ()
         response = fired = None
-        if isinstance(stimulus, Call):
+        if type(stimulus) is Call:
             body = stimulus.body
-            serialised = isinstance(body, bytes)
             try:
-                call = self._read_call(body) if isinstance(body, bytes) else body
+                call = self._read_call(body) if type(body) is bytes else body
                 events, response = machine.call(state, call, now)
             except Refused as refusal:
                 events, response = (), machine.refuse(str(refusal))
-            if serialised:
+            if type(body) is bytes:
                 response = json.as_bytes(response)
         elif isinstance(stimulus, Init):
             events = machine.start(stimulus.id, self._read_start(stimulus.arg), now)
@@ -55,12 +53,12 @@ class KitProcessor:
                 fired = machine.timer(state)
         elif isinstance(stimulus, Notice):
             events = machine.notice(state, stimulus, now)
-        else:
+        elif isinstance(stimulus, Repair):
             events = machine.repair(state, self._read_repair(stimulus.arg), now)
         bodies, tag, effects = [], None, []
         try:
             for event in events:
-                if not isinstance(event, Event):
+                if event.is_effect:
                     effects.append(event)
                     continue
                 bodies.append(_encode(event))

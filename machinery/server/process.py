@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import socket
+import sys
 import threading
 from collections.abc import Callable, Coroutine
 from typing import Any
@@ -37,6 +38,8 @@ def announce_ready(addresses: str) -> None:
     # Steps make many short-lived objects and hardly a cycle, so collecting can be rare.
     gc.freeze()
     gc.set_threshold(50_000, 10, 10)
+    # The store's thread needs the GIL between statements, and must not wait 5 ms for it each time.
+    sys.setswitchinterval(0.00005)
     log.info("ready: %s", addresses)
 
 

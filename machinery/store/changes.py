@@ -44,9 +44,13 @@ class Changes(NamedTuple):
 
     def gates(self) -> set[str]:
         """The gates whose line or holders may have changed."""
-        gates = {machine.label.gate for machine in self.written}
-        gates.update([machine.stored_label.gate for machine in self.written])
-        return {gate for gate in gates if gate is not None}
+        return {
+            gate
+            for machine in self.written
+            if machine.label.gate is not None or machine.stored_label.gate is not None
+            for gate in (machine.label.gate, machine.stored_label.gate)
+            if gate is not None
+        }
 
 
 class NamesTaken(Exception):

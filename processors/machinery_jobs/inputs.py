@@ -117,8 +117,7 @@ def _attempts(retries: int, settings: JobSettings) -> int:
 
 def _other_bytes(job: calls.StartArgument | events.Created) -> int:
     """What counts towards a job's size beside its variables."""
-    size = len(job.type)
-    for part in (job.headers, job.catch, job.retry_backoff_ms, job.element_id, job.element_type):
-        if part:
-            size += len(as_bytes(part))
-    return size
+    parts = (job.headers, job.catch, job.retry_backoff_ms, job.element_id, job.element_type)
+    if not any(parts):
+        return len(job.type)
+    return len(job.type) + sum(len(as_bytes(part)) for part in parts if part)

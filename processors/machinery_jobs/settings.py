@@ -48,4 +48,5 @@ class JobSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     ] = 8192
 
     def lock_duration_ms(self, asked: int) -> int:
-        return min(asked if asked > 0 else self.default_lock_duration_ms, self.max_lock_duration_ms)
+        duration = asked if asked > 0 else self.default_lock_duration_ms
+        return duration if duration < self.max_lock_duration_ms else self.max_lock_duration_ms

@@ -11,6 +11,7 @@ from machinery_jobs.settings import JobSettings
 
 EMPTY = Raw(b"{}")
 
+_NOTHING = (b"", b"{}")
 _ANY_VALUE = msgspec.json.Decoder(Raw)
 _split = msgspec.json.Decoder(dict[str, Raw]).decode
 _join = msgspec.json.Encoder().encode
@@ -21,7 +22,7 @@ _BRACES_TO_BRACKETS = bytes.maketrans(b"{}", b"[]")
 def parse(data: bytes) -> Raw:
     """One JSON value, safe to embed in a call. No bytes at all mean `{}`."""
     try:
-        value: Raw = json.decode(_ANY_VALUE, data) if data else EMPTY
+        value: Raw = json.decode(_ANY_VALUE, data) if data not in _NOTHING else EMPTY
     except Refused as error:
         raise Refused(f"variables: {error}") from None
     return value
@@ -36,6 +37,8 @@ def checked(
         raise Refused(
             f"{what}: {size} bytes are more than max_job_bytes ({settings.max_job_bytes})"
         )
+    if variables is EMPTY:
+        return variables
     text = bytes(variables)
     if text[:1] != b"{":
         if text == b"null":

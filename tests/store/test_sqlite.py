@@ -91,7 +91,9 @@ async def test_every_read_seeks_in_an_index_and_sorts_nothing(tmp_path, monkeypa
     store = SqliteStore(path := tmp_path / "plans.db")
     space = await store.namespace("test")
     snapshots = {1: Snapshot(1, "v", b"")}
-    await store.commit(space, changes(record(1, 1), events=[(1, 1, b"")], snapshots=snapshots))
+    await store.commit(
+        space, changes(record(1, 2), events=[(1, 1, b""), (1, 2, b"")], snapshots=snapshots)
+    )
     statements.clear()
     await store.load(space, [1, 2])
     await store.describe(space, [1])

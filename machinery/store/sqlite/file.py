@@ -13,16 +13,18 @@ from pathlib import Path
 import apsw
 
 from machinery.core.errors import CannotStart
+from machinery.store.sqlite.checkpoints import Checkpoints
 
 APPLICATION_ID = int.from_bytes(b"MACH")
 MIGRATIONS = sorted((files(__package__) / "migrations").iterdir(), key=lambda file: file.name)
 
-_WRITER_PRAGMAS = """
+_DURABLE = """
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
     PRAGMA fullfsync = ON;  -- on macOS a plain fsync stops at the drive's cache
+"""
+_WRITER_PRAGMAS = """
     PRAGMA cache_size = -32768;
-    PRAGMA wal_autocheckpoint = 4096;
     PRAGMA journal_size_limit = 67108864;
     PRAGMA temp_store = MEMORY;
 """
@@ -38,9 +40,14 @@ def open_file(path: Path) -> Iterator[tuple[apsw.Connection, apsw.Connection]]:
                 real.touch(mode=0o600)
             _inspect(real, path)
             stack.enter_context(_exclusive(real, path))
+            # Opened first and so closed last, when that can no longer drop any of SQLite's locks.
+            descriptor = stack.enter_context(real.open("rb")).fileno()
             writer = stack.enter_context(closing(_connect(real, apsw.SQLITE_OPEN_READWRITE)))
-            writer.execute(_WRITER_PRAGMAS).fetchall()
+            writer.execute(_DURABLE + _WRITER_PRAGMAS).fetchall()
             _migrate(writer, _schema_version(writer, path))
+            copier = stack.enter_context(closing(_connect(real, apsw.SQLITE_OPEN_READWRITE)))
+            copier.execute(_DURABLE).fetchall()
+            stack.enter_context(closing(Checkpoints(writer, copier, descriptor)))
             reader = stack.enter_context(closing(_connect(real, apsw.SQLITE_OPEN_READONLY)))
         except apsw.NotADBError:
             raise CannotStart(f"{path} is not a Machinery database") from None

@@ -17,23 +17,27 @@ def record_of(row: Sequence[Any]) -> Record:
     return Record(row[0], row[1], row[2], row[3], row[4], row[5], label, row[14], row[15])
 
 
-def row_of(record: Record) -> tuple[Any, ...]:
-    label = record.label
-    return (
-        record.id,
-        record.version,
-        record.last_event,
-        record.changed_at,
-        record.timer,
-        record.failure,
-        label.group,
-        label.state,
-        label.rank,
-        label.holder,
-        label.ended,
-        label.gate,
-        label.gate_limit,
-        label.reference,
-        record.parent,
-        record.note,
-    )
+def values_of(records: Sequence[Record]) -> list[Any]:
+    """The columns of one record after another."""
+    values: list[Any] = []
+    for record in records:
+        label = record.label
+        values += (
+            record.id,
+            record.version,
+            record.last_event,
+            record.changed_at,
+            record.timer,
+            record.failure,
+            label.group,
+            label.state,
+            label.rank,
+            label.holder,
+            label.ended,
+            label.gate,
+            label.gate_limit,
+            label.reference,
+            record.parent,
+            record.note,
+        )
+    return values

@@ -6,15 +6,16 @@ read spans an `await`, so none can hold up a checkpoint and make the log grow.
 """
 
 import asyncio
-import json
 import secrets
 from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
+from time import monotonic
 from typing import Any, TypeVar
 
 import apsw
+import msgspec
 
 from machinery.core.errors import MachineryError, Unavailable
 from machinery.core.steps import Clock, History, Snapshot, wall_clock
@@ -22,7 +23,6 @@ from machinery.store.changes import Changes, Name
 from machinery.store.health import Health
 from machinery.store.news import Bulletin, News
 from machinery.store.records import (
-    MAX_INTEGER,
     Count,
     Gauge,
     Message,
@@ -32,6 +32,7 @@ from machinery.store.records import (
     Rule,
     Want,
 )
+from machinery.store.sqlite import statements
 from machinery.store.sqlite.admission import read_gauges
 from machinery.store.sqlite.file import open_file
 from machinery.store.sqlite.rows import RECORD_COLUMNS, record_of
@@ -41,6 +42,7 @@ T = TypeVar("T")
 
 _ID_BLOCK = 10_000
 _PROBE_SECONDS = 1.0
+_FEW, _FEW_BYTES, _QUICK_SECONDS = 4, 65_536, 0.002
 # How many events of other namespaces a follower skips before it lets the loop run.
 _FOLLOW_SPAN = 20_000
 
@@ -51,6 +53,13 @@ _LOAD_RECORDS = f"""
 _LOAD_SNAPSHOTS = """
     SELECT machine, event, version, body FROM snapshots
     WHERE machine IN (SELECT value FROM json_each(?))
+"""
+# A backlog consists of machines with a single event, and those take just this one row.
+_LOAD = f"""
+    SELECT {RECORD_COLUMNS},
+        iif(last_event = 1, (SELECT body FROM events WHERE machine = m.id AND id = 1), NULL)
+    FROM (SELECT value FROM json_each(?)) CROSS JOIN machines AS m ON id = value
+    WHERE +namespace = ?
 """
 _LOAD_EVENTS = """
     SELECT machine, body FROM events
@@ -104,6 +113,8 @@ class SqliteStore:
         writer, self._reader = self._file.enter_context(open_file(path))
         self._writer = Writer(writer)
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="machinery-store")
+        self._writing: set[Future[Any]] = set()
+        self._is_quick = False
         self._ids = range(0)
         self._reserving = asyncio.Lock()
 
@@ -138,29 +149,50 @@ class SqliteStore:
 
     async def commit(self, namespace: int, changes: Changes) -> Collection[int]:
         if changes.writes:
-            if opened := await self._write(self._writer.commit, namespace, changes):
+            if opened := await self._commit(namespace, changes):
                 self.bulletin.publish(namespace, News(waiting=opened))
             for addressed in {message[0] for message in changes.sent}:
                 self.bulletin.publish(addressed, News(messages=True))
         return ()
 
+    async def _commit(self, namespace: int, changes: Changes) -> list[tuple[str, str, int, int]]:
+        # On a quick disk, a few steps are synced sooner than the thread would wake up twice.
+        began, arguments = monotonic(), (namespace, changes, statements.plan(namespace, changes))
+        small = len(changes.written) <= _FEW and sum(len(e[2]) for e in changes.events) < _FEW_BYTES
+        try:
+            if small and self._is_quick and not self._writing:
+                return self._writer.commit(*arguments)
+            return await self._write(self._writer.commit, *arguments)
+        finally:
+            if small:
+                self._is_quick = monotonic() - began < _QUICK_SECONDS
+
     async def load(self, namespace: int, ids: Sequence[int]) -> list[tuple[Record, History]]:
         # The engine loads only machines with no commit under way, so these reads agree.
-        listed = json.dumps(ids)
-        records = self._read(_LOAD_RECORDS, listed, namespace)
-        histories = {row[0]: History([]) for row in records}
-        if snapshots := self._read(_LOAD_SNAPSHOTS, listed):
-            listed = json.dumps(list(histories.keys() - {row[0] for row in snapshots}))
-        for machine_id, body in self._read(_LOAD_EVENTS, listed):
-            if machine_id in histories:
-                histories[machine_id].bodies.append(body)
+        loaded, longer = [], {}
+        for row in self._read(_LOAD, _as_json(ids), namespace):
+            if row[-1] is None:
+                longer[row[0]] = record_of(row)
+            else:
+                loaded.append((record_of(row), History([row[-1]])))
+        if longer:
+            histories = self._histories(list(longer))
+            loaded += [(record, histories[record.id]) for record in longer.values()]
+        return loaded
+
+    def _histories(self, ids: list[int]) -> dict[int, History]:
+        histories = {machine_id: History([]) for machine_id in ids}
+        snapshots = self._read(_LOAD_SNAPSHOTS, _as_json(ids))
+        without = histories.keys() - {row[0] for row in snapshots}
+        for machine_id, body in self._read(_LOAD_EVENTS, _as_json(without)):
+            histories[machine_id].bodies.append(body)
         for machine_id, event, version, body in snapshots:
             since = [row[0] for row in self._read(_EVENTS, machine_id, event, MAX_INTEGER)]
             histories[machine_id] = History(since, Snapshot(event, version, body))
-        return [(record_of(row), histories[row[0]]) for row in records]
+        return histories
 
     async def describe(self, namespace: int, ids: Sequence[int]) -> list[Record]:
-        return list(map(record_of, self._read(_LOAD_RECORDS, json.dumps(ids), namespace)))
+        return list(map(record_of, self._read(_LOAD_RECORDS, _as_json(ids), namespace)))
 
     async def resolve(self, namespace: int, names: Sequence[Name]) -> dict[Name, Record]:
         return {
@@ -217,7 +249,7 @@ class SqliteStore:
         return sorted(found)[:limit]
 
     async def messages(self, namespace: int, but: Collection[int], limit: int) -> list[Message]:
-        parameters = (namespace, json.dumps(list(but)), limit)
+        parameters = (namespace, _as_json(but), limit)
         return [Message(*row) for row in self._read(_MESSAGES, *parameters, max_bytes=2**24)]
 
     async def gauges(self, namespace: int, now: int) -> dict[str, Gauge]:
@@ -257,9 +289,16 @@ class SqliteStore:
         except apsw.Error as error:
             raise _unreadable(error) from error
 
-    def _write(self, transaction: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
-        return asyncio.get_running_loop().run_in_executor(self._thread, transaction, *arguments)
+    async def _write(self, transaction: Callable[..., T], *arguments: Any) -> T:
+        job = self._thread.submit(transaction, *arguments)
+        self._writing.add(job)
+        job.add_done_callback(self._writing.discard)
+        return await asyncio.wrap_future(job)
 
 
 def _unreadable(error: apsw.Error) -> Unavailable:
     return Unavailable(f"the store cannot be read ({error}); retry")
+
+
+def _as_json(ids: Collection[int]) -> str:
+    return msgspec.json.encode(list(ids)).decode()

@@ -1,0 +1,101 @@
+"""Turns a commit into SQL statements and their parameters. No I/O.
+
+This is all the Python that a commit needs. It runs on the event loop, because the writer thread
+would only take turns at the GIL for it; that thread is left the work which SQLite does without.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import chain
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from machinery.store.changes import Changes, Staged
+from machinery.store.records import GONE
+from machinery.store.sqlite.rows import RECORD_COLUMNS, values_of
+
+Statement = tuple[str, Sequence[Any]]
+
+# Each statement costs the thread a turn at the GIL, so many rows go into one. Their number is a
+# power of two, which keeps the statements few and short enough to stay prepared.
+_MAX_ROWS = 256
+
+_MACHINES = f"REPLACE INTO machines (namespace, {RECORD_COLUMNS}) VALUES {{rows}}"
+# OR FAIL spares SQLite a journal for the statement; a failure rolls the whole commit back anyway.
+_EVENTS = "INSERT OR FAIL INTO events (namespace, machine, id, body) VALUES {rows}"
+_NAMES = "INSERT OR FAIL INTO names (namespace, is_key, name, machine) VALUES {rows}"
+_COUNTS = """
+    INSERT INTO counts (namespace, label_group, state, machines, held) VALUES {rows}
+    ON CONFLICT DO UPDATE SET machines = machines + excluded.machines, held = held + excluded.held
+"""
+_SEND = "INSERT INTO messages (namespace, sender, target, for_failed, body) VALUES {rows}"
+_LISTED = "IN (SELECT value FROM json_each(?))"
+_DESTROY = [f"DELETE FROM machines WHERE id {_LISTED}"] + [
+    f"DELETE FROM {table} WHERE machine {_LISTED}" for table in ("events", "snapshots", "names")
+]
+
+_LABEL, _STORED_LABEL = attrgetter("label"), attrgetter("stored_label")
+_KIND = attrgetter("group", "state", "holder")
+
+
+class Plan(NamedTuple):
+    """`first` is what the commit may be turned down for."""
+
+    first: list[Statement]
+    then: list[Statement]
+    gates: set[str]
+
+
+def plan(namespace: int, changes: Changes) -> Plan:
+    first = [
+        *_insert(_NAMES, namespace, 3, _flat(changes.names)),
+        *_insert(_MACHINES, namespace, 16, values_of(changes.written)),
+        *_insert(_COUNTS, namespace, 4, _count_changes(changes.written)),
+    ]
+    then = [
+        *_insert(_EVENTS, namespace, 3, _flat(changes.events)),
+        *_insert(_SEND, None, 5, _flat(changes.sent)),
+    ]
+    if consumed := [message for message, _ in changes.consumed]:
+        then.append((f"DELETE FROM messages WHERE id {_LISTED}", [json.dumps(consumed)]))
+    for machine_id, snapshot in changes.snapshots.items():
+        if snapshot:
+            row = (machine_id, snapshot.event, snapshot.version, snapshot.body)
+            then.append(("REPLACE INTO snapshots VALUES (?, ?, ?, ?)", row))
+        else:
+            then.append(("DELETE FROM snapshots WHERE machine = ?", [machine_id]))
+    if destroyed := changes.destroyed():
+        then += [(sql, [json.dumps(destroyed)]) for sql in _DESTROY]
+    return Plan(first, then, changes.gates())
+
+
+def _flat(rows: Sequence[Sequence[Any]]) -> list[Any]:
+    return list(chain.from_iterable(rows)) if rows else []
+
+
+def _insert(template: str, first: int | None, width: int, values: list[Any]) -> Iterator[Statement]:
+    """`first`, if given, goes before the `width` values of each row."""
+    done = 0
+    while left := (len(values) - done) // width:
+        count = min(_MAX_ROWS, 1 << left.bit_length() - 1)
+        yield _statement(template, first, count, width), values[done : done + count * width]
+        done += count * width
+
+
+@cache
+def _statement(template: str, first: int | None, count: int, width: int) -> str:
+    row = ",".join([str(first)] * (first is not None) + ["?"] * width)
+    return template.format(rows=",".join([f"({row})"] * count))
+
+
+def _count_changes(written: Sequence[Staged]) -> list[Any]:
+    changes: dict[tuple[str, str], list[int]] = {}
+    for sign, labels in (-1, map(_STORED_LABEL, written)), (1, map(_LABEL, written)):
+        for (group, state, holder), count in Counter(map(_KIND, labels)).items():
+            change = changes.setdefault((group, state), [0, 0])
+            change[0] += sign * count
+            change[1] += sign * count * (holder is not None)
+    changes.pop((GONE.group, GONE.state), None)
+    return _flat([(*kind, *change) for kind, change in changes.items() if any(change)])
