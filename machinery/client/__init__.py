@@ -1,7 +1,8 @@
 """The Python client: it submits jobs, follows them, and drives machines of any namespace.
 
 clients  status                    what applications touch
-jobs  machines  submissions        each operation, written once and free of I/O
+jobs  controls  machines           each operation, written once and free of I/O
+submissions                        the argument of `start`
 following                          the same, for iterators over events
 operations  retries                running an operation; what may be sent again
 threads  loops                     sockets, for blocking callers and for asyncio
@@ -9,6 +10,7 @@ conversation  requests             one connection's protocol, and its bytes
 """
 
 from machinery.client.clients import AsyncAutomaton, AsyncClient, Automaton, Client
+from machinery.client.controls import JobRule
 from machinery.client.conversation import WrongPort
 from machinery.client.following import FollowedEvent
 from machinery.client.machines import Description, Event, Tag
@@ -16,6 +18,7 @@ from machinery.client.status import (
     JobCancelled,
     JobCaught,
     JobIncident,
+    JobProgress,
     JobStatus,
     NoResult,
     ResultTimeout,
@@ -34,6 +37,8 @@ __all__ = [
     "JobCaught",
     "JobIncident",
     "JobOptions",
+    "JobProgress",
+    "JobRule",
     "JobStatus",
     "NoResult",
     "ResultTimeout",

@@ -6,6 +6,7 @@ job. A job whose machine has failed for another reason counts as an incident too
 
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from time import monotonic
 from typing import Any, Unpack
 
@@ -13,7 +14,8 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from machinery.client import submissions
-from machinery.client.machines import Machines, reference
+from machinery.client.controls import RuleOperations
+from machinery.client.machines import reference
 from machinery.client.operations import Steps, operation
 from machinery.client.requests import Request
 from machinery.client.retries import Effect, persist
@@ -21,8 +23,10 @@ from machinery.client.status import (
     JobCancelled,
     JobCaught,
     JobIncident,
+    JobProgress,
     JobStatus,
     ResultTimeout,
+    read_progress,
     read_status,
 )
 from machinery.client.submissions import JobOptions
@@ -34,6 +38,8 @@ from machinery.core.variables import decode, encode
 from machinery.wire.idl import standard
 
 _GET, _CANCEL = b'{"call":"get"}', b'{"call":"cancel"}'
+_RUN_NOW = b'{"call":"run_now"}'
+_PAGE_JOBS = 500
 # Short enough to notice a dead connection, and to outlast no proxy's idle timeout.
 _LONGEST_HOLD_S = 30
 # How long the answer to a held request may take once the hold is over.
@@ -41,7 +47,7 @@ _ANSWER_GRACE_S = 2
 _NO_RESULT = {"incident": JobIncident, "caught": JobCaught, "cancelled": JobCancelled}
 
 
-class JobOperations(Machines):
+class JobOperations(RuleOperations):
     @operation
     def submit(
         self, job_type: str, variables: object = None, **options: Unpack[JobOptions]
@@ -83,11 +89,34 @@ class JobOperations(Machines):
     @operation
     def get(self, key: int) -> Steps[JobStatus]:
         """The job as it is now. Raises `MachineNotFound` if no job has this key."""
-        try:
-            return read_status((yield from self._ask(Effect.NONE, "call", _checked(key), _GET)))
-        except MachineFailed:
-            job = read_status((yield from self._ask(Effect.NONE, "consult", key, _GET)))
-        return (yield from self._with_failure(job))
+        return (yield from self._get(key))
+
+    @operation
+    def find(
+        self, reference: str, *, after: int = 0, limit: int | None = None
+    ) -> Steps[list[JobStatus]]:
+        """The jobs with exactly this reference, oldest first, behind the job `after`."""
+        options.text("reference", reference)
+        options.whole("after", after, 0, options.MAX_INT64)
+        most = options.MAX_INT64 if limit is None else options.whole("limit", limit, 0)
+        jobs: list[JobStatus] = []
+        while size := min(_PAGE_JOBS, most - len(jobs)):
+            behind = str(after) if after else None
+            request = self._namespace.request("findByReference", reference, behind, size)
+            page = yield from persist(request, Effect.NONE, self._timeout_s)
+            for machine in page:
+                after = int(machine.id)
+                with suppress(MachineNotFound):  # destroyed since it was listed
+                    jobs.append((yield from self._get(after)))
+            if len(page) < size:
+                break
+        return jobs
+
+    @operation
+    def progress(self, key: int) -> Steps[JobProgress | None]:
+        """What a handler last reported with `job.progress`, or None if none has."""
+        note = (yield from self._ask(Effect.NONE, "describe", _checked(key))).note
+        return read_progress(note) if note else None
 
     @operation
     def wait(self, key: int, timeout: Duration | None = None) -> Steps[JobStatus]:
@@ -128,6 +157,19 @@ class JobOperations(Machines):
                 return "error" not in decode(answer)
 
     @operation
+    def run_now(self, key: int) -> Steps[bool]:
+        """Ends a job's delay or backoff. Returns False if the job has ended or is an incident.
+
+        A job that is ready or locked is left alone. Rules and concurrency keys still apply.
+        """
+        try:
+            # By the time that a repeat arrives, the job can have failed into its next backoff.
+            answer = yield from self._ask(Effect.EACH_TIME, "call", _checked(key), _RUN_NOW)
+        except MachineFailed:
+            return False
+        return "error" not in decode(answer)
+
+    @operation
     def repair(
         self,
         key: int,
@@ -151,6 +193,13 @@ class JobOperations(Machines):
         # A job that runs again can be an incident again by the time that a repeat arrives.
         effect = Effect.EACH_TIME if complete is None else Effect.ONCE
         yield from self._ask(effect, "repair", _checked(key), standard.Args(as_bytes(given)))
+
+    def _get(self, key: int) -> Steps[JobStatus]:
+        try:
+            return read_status((yield from self._ask(Effect.NONE, "call", _checked(key), _GET)))
+        except MachineFailed:
+            job = read_status((yield from self._ask(Effect.NONE, "consult", key, _GET)))
+        return (yield from self._with_failure(job))
 
     def _wait(self, key: int, timeout: Duration | None) -> Steps[JobStatus]:
         job_reference = reference(_checked(key))

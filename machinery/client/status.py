@@ -33,6 +33,9 @@ class JobStatus(Struct, frozen=True, kw_only=True):
     run_at: int | None
     message: str | None
     error_code: str | None
+    priority: int
+    concurrency_key: str | None
+    reference: str | None
     raw_variables: Raw = field(name="variables")
     raw_output: Raw = field(name="output")
 
@@ -65,6 +68,15 @@ class JobStatus(Struct, frozen=True, kw_only=True):
         return f"<JobStatus {self.key} ({self.type}): {self.state}, attempt {self.attempt}>"
 
 
+class JobProgress(Struct, frozen=True):
+    """A handler's latest report. `at` is Unix milliseconds; the token names its delivery."""
+
+    fraction: float
+    note: str
+    at: int
+    delivery_token: int
+
+
 _Class: TypeAlias = type[T]  # inside the class, `type` is the field
 _decode = msgspec.json.Decoder(JobStatus).decode
 
@@ -74,6 +86,13 @@ def read_status(response: bytes) -> JobStatus:
         return _decode(response)
     except msgspec.DecodeError as error:
         raise Broken(f"the answer to `get` is no job: {error}") from None
+
+
+def read_progress(note: bytes) -> JobProgress:
+    try:
+        return msgspec.json.decode(note, type=JobProgress)
+    except msgspec.DecodeError as error:
+        raise Broken(f"the job's note is no report of progress: {error}") from None
 
 
 class NoResult(MachineryError):
