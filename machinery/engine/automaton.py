@@ -10,6 +10,7 @@ from machinery.core.steps import Call, Repair
 from machinery.engine.courier import Courier
 from machinery.engine.engine import Engine, Started
 from machinery.engine.machine import Destroy, Machine
+from machinery.engine.survey import Survey
 from machinery.engine.timers import Timers
 from machinery.engine.workbench import Watcher
 from machinery.store.news import News
@@ -26,6 +27,7 @@ class Automaton(Watcher):
         self.engine = engine
         self.timers = Timers(engine)
         self.courier = Courier(engine)
+        self.survey = Survey(engine)
         self._store = engine.store
         self._in_doubt = False
         self._awaited: dict[int, set[asyncio.Event]] = {}

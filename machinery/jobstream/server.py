@@ -13,6 +13,7 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from machinery.core.errors import Unavailable
 from machinery.engine.engine import Engine
+from machinery.jobstream.census import connected_workers
 from machinery.jobstream.dispatcher import Dispatcher
 from machinery.jobstream.extended import ExtendedStream
 from machinery.jobstream.plain import PlainStream
@@ -86,6 +87,8 @@ class StreamServer:
                 situation = (nodes, self._engine.available_since, self.dispatcher.failed_releases)
                 if swept != situation and not await self._release_orphans():
                     swept = situation
+                if len(nodes) > 1:
+                    await connected_workers(self.dispatcher)  # so that the others know of ours
             await self._report_health()
             await asyncio.sleep(_PATROL_SECONDS)
 

@@ -10,7 +10,18 @@ from machinery.core.steps import Clock, History
 from machinery.store.changes import Changes, Name
 from machinery.store.health import Health
 from machinery.store.news import Bulletin
-from machinery.store.records import Count, Gauge, Message, Page, Position, Record, Rule, Want
+from machinery.store.records import (
+    Cause,
+    Count,
+    Gauge,
+    Message,
+    Page,
+    Place,
+    Position,
+    Record,
+    Rule,
+    Want,
+)
 
 
 class Store(Protocol):
@@ -94,7 +105,21 @@ class Store(Protocol):
         `after` is the end.
         """
 
-    # Operators' rules
+    # For operators
+
+    async def scan(
+        self, namespace: int, place: Place, limit: int, *, descending: bool = False
+    ) -> list[Record]:
+        """The machines beyond a place, by rank and then by id."""
+
+    async def causes(self, namespace: int, limit: int) -> list[Cause]:
+        """Sums up the failed machines, but no more than `limit` of them."""
+
+    async def size(self) -> int:
+        """The bytes that the store takes on disk."""
+
+    async def exchange_reports(self, own: bytes) -> dict[str, bytes]:
+        """Leaves this node's report for the others, and returns the latest of each live node."""
 
     async def gauges(self, namespace: int, now: int) -> dict[str, Gauge]:
         """The rule of each group that has one, and how much of it is used."""

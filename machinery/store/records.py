@@ -66,6 +66,28 @@ class Count(NamedTuple):
     machines: int
 
 
+class Place(NamedTuple):
+    """A point among the machines of one group and state that all have a gate, or all have none."""
+
+    group: str
+    state: str
+    gated: bool
+    rank: int
+    machine_id: int
+
+
+class Cause(NamedTuple):
+    """The failed machines of a group and state whose failures begin with the same line."""
+
+    group: str
+    state: str
+    line: str
+    machines: int
+    first_at: int
+    last_at: int
+    example: int
+
+
 class Rule(NamedTuple):
     """When a machine of a group may get a holder. The default allows it always."""
 

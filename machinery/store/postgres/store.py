@@ -10,6 +10,7 @@ from machinery.core.steps import Clock, History
 from machinery.store.changes import Changes, Crowded, Name, NamesTaken
 from machinery.store.health import Health
 from machinery.store.news import Bulletin, News
+from machinery.store.postgres import surveys
 from machinery.store.postgres.database import Database
 from machinery.store.postgres.gossip import Gossip, news_of
 from machinery.store.postgres.ids import Ids
@@ -22,7 +23,18 @@ from machinery.store.postgres.rows import (
     step_of,
 )
 from machinery.store.postgres.schema import migrate
-from machinery.store.records import Count, Gauge, Message, Page, Position, Record, Rule, Want
+from machinery.store.records import (
+    Cause,
+    Count,
+    Gauge,
+    Message,
+    Page,
+    Place,
+    Position,
+    Record,
+    Rule,
+    Want,
+)
 
 _COMMIT = "SELECT * FROM machinery.commit($1,$2,$3,$4,$5,$6,$7,$8,$9,$10,$11,$12,$13)"
 _CROWDED = "MC001"
@@ -217,6 +229,26 @@ class PostgresStore:
             return Page([], (await self._read(_LATEST, namespace, settled))[0][0])
         rows = await self._read(_FOLLOW, namespace, after, settled, limit, max_bytes)
         return Page(list(map(tuple, rows)), rows[-1][0] if rows else min(after, settled))
+
+    async def scan(
+        self, namespace: int, place: Place, limit: int, *, descending: bool = False
+    ) -> list[Record]:
+        group, state, gated, *position = place
+        arguments = (namespace, state.encode(), group.encode(), int(not gated), *position, limit)
+        return list(map(record_of, await self._read(surveys.SCAN[descending], *arguments)))
+
+    async def causes(self, namespace: int, limit: int) -> list[Cause]:
+        return [
+            Cause(row[0].decode(), row[1].decode(), row[2].decode(errors="ignore"), *row[3:])
+            for row in await self._read(surveys.CAUSES, namespace, limit)
+        ]
+
+    async def size(self) -> int:
+        return int((await self._read(surveys.SIZE))[0][0])
+
+    async def exchange_reports(self, own: bytes) -> dict[str, bytes]:
+        rows = await self._read(surveys.REPORTS, self._lease.number, own)
+        return {_node_name(number): report for number, report in rows} | {self.node: own}
 
     async def gauges(self, namespace: int, now: int) -> dict[str, Gauge]:
         rows = await self._read("SELECT * FROM machinery.gauges($1, $2)", namespace, now)

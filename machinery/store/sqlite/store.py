@@ -23,10 +23,13 @@ from machinery.store.changes import Changes, Name
 from machinery.store.health import Health
 from machinery.store.news import Bulletin, News
 from machinery.store.records import (
+    MAX_INTEGER,
+    Cause,
     Count,
     Gauge,
     Message,
     Page,
+    Place,
     Position,
     Record,
     Rule,
@@ -94,6 +97,25 @@ _MESSAGES = """
     WHERE namespace = ? AND id NOT IN (SELECT value FROM json_each(?))
         AND (for_failed OR (SELECT failure FROM machines WHERE id = target) IS NULL)
     ORDER BY id LIMIT ?
+"""
+_LANE = f"""
+    SELECT {RECORD_COLUMNS} FROM machines INDEXED BY machines_by_label
+    WHERE namespace = ?1 AND state = ?2 AND label_group = ?3 AND (gate IS NULL) = ?4
+"""
+_SCAN = {
+    descending: f"""
+        {_LANE} AND rank = ?5 AND id {beyond} ?6 UNION ALL {_LANE} AND rank {beyond} ?5
+        ORDER BY rank {order}, id {order} LIMIT ?7
+    """
+    for descending, beyond, order in ((False, ">", "ASC"), (True, "<", "DESC"))
+}
+_CAUSES = """
+    SELECT label_group, state, cause, count(*), min(changed_at), max(changed_at), max(id) FROM (
+        SELECT label_group, state, changed_at, id,
+            substr(failure, 1, min(200, instr(failure || char(10), char(10)) - 1)) AS cause
+        FROM machines INDEXED BY machines_by_cause
+        WHERE namespace = ? AND failure IS NOT NULL LIMIT ?
+    ) GROUP BY 1, 2, 3
 """
 _RESOLVE = f"""
     SELECT {RECORD_COLUMNS} FROM machines
@@ -212,6 +234,23 @@ class SqliteStore:
             WHERE namespace = ? AND state = coalesce(?, state) AND machines
         """
         return [Count(*row) for row in self._read(sql, namespace, state)]
+
+    async def scan(
+        self, namespace: int, place: Place, limit: int, *, descending: bool = False
+    ) -> list[Record]:
+        group, state, gated, rank, machine_id = place
+        parameters = (namespace, state, group, not gated, rank, machine_id, limit)
+        return list(map(record_of, self._read(_SCAN[descending], *parameters)))
+
+    async def causes(self, namespace: int, limit: int) -> list[Cause]:
+        return [Cause(*row) for row in self._read(_CAUSES, namespace, limit)]
+
+    async def size(self) -> int:
+        sql = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+        return int(self._read(sql)[0][0])
+
+    async def exchange_reports(self, own: bytes) -> dict[str, bytes]:
+        return {self.node: own}
 
     async def events(
         self, namespace: int, machine_id: int, after: int, last: int, max_bytes: int

@@ -13,7 +13,8 @@ CREATE TABLE machinery.namespaces (
 
 CREATE TABLE machinery.nodes (
     id bigint PRIMARY KEY,
-    seen_at bigint NOT NULL
+    seen_at bigint NOT NULL,
+    report bytea
 );
 
 CREATE SEQUENCE machinery.machine_ids MAXVALUE 9007199254740991;
@@ -51,6 +52,10 @@ CREATE INDEX machines_by_timer ON machinery.machines (namespace, timer) WHERE ti
 CREATE INDEX machines_by_gate
     ON machinery.machines (namespace, gate, ((holder IS NULL)::int), label_group, rank, id)
     WHERE gate IS NOT NULL;
+CREATE FUNCTION machinery.cause(failure bytea) RETURNS bytea LANGUAGE sql IMMUTABLE
+RETURN substr(failure, 1, least(200, position('\x0a'::bytea IN failure || '\x0a'::bytea) - 1));
+CREATE INDEX machines_by_cause ON machinery.machines (namespace, label_group, state)
+    WHERE failure IS NOT NULL;
 CREATE INDEX machines_by_reference ON machinery.machines (namespace, reference, id)
     WHERE reference IS NOT NULL;
 

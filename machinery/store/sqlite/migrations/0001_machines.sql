@@ -30,6 +30,11 @@ CREATE INDEX machines_by_label ON machines (namespace, state, label_group, gate 
 CREATE INDEX machines_by_timer ON machines (namespace, timer) WHERE timer IS NOT NULL;
 CREATE INDEX machines_by_gate ON machines (namespace, gate, holder IS NULL, label_group, rank)
     WHERE gate IS NOT NULL;
+-- Failed machines, by the first line of their failure.
+CREATE INDEX machines_by_cause ON machines (
+    namespace, label_group, state,
+    substr(failure, 1, min(200, instr(failure || char(10), char(10)) - 1)), changed_at
+) WHERE failure IS NOT NULL;
 CREATE INDEX machines_by_reference ON machines (namespace, reference) WHERE reference IS NOT NULL;
 
 -- Rows are only ever appended, so a later step never rewrites the pages of an earlier payload.

@@ -1,0 +1,145 @@
+"""Answers operators' questions about a namespace from its labels, without asking its processor.
+
+Every answer reads a bounded number of rows, in pieces between which steps go on.
+"""
+
+import asyncio
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from machinery.core.errors import Refused
+from machinery.engine.engine import Engine
+from machinery.store.records import MAX_INTEGER, Count, Place, Record
+
+MAX_PAGE = 500
+# How many machines a filtered listing looks at before it returns a short page.
+_MAX_EXAMINED = 5000
+MAX_GROUPED_FAILURES = 50_000
+_MAX_RANKS = 16
+
+# What differs between failures that have one cause: numbers, and words such as ids that hold one.
+_PARTICULARS = re.compile(r"\b(?=[\w.-]*\d)(?![A-Z][A-Za-z\d]*[a-z]{3})[\w.-]*\w")
+
+
+class Filter(NamedTuple):
+    """`error` is a cause as `incidents` names it, or any part of the failure's text."""
+
+    group: str | None = None
+    state: str | None = None
+    failed: bool = False
+    error: str | None = None
+    since: int | None = None
+
+
+class Listing(NamedTuple):
+    """`cursor` is None on the last page. A page before that can be short, or even empty."""
+
+    records: list[Record]
+    cursor: str | None
+
+
+class IncidentGroup(NamedTuple):
+    group: str
+    cause: str
+    machines: int
+    first_at: int
+    last_at: int
+    example: int
+
+
+def cause_of(failure: str) -> str:
+    return _PARTICULARS.sub("#", failure.partition("\n")[0].encode()[:200].decode(errors="ignore"))
+
+
+class Survey:
+    def __init__(self, engine: Engine) -> None:
+        self._store = engine.store
+        self._namespace = engine.namespace
+
+    async def counts(self) -> list[Count]:
+        return sorted(await self._store.counts(self._namespace))
+
+    async def incidents(self) -> list[IncidentGroup]:
+        """The first `MAX_GROUPED_FAILURES` failed machines by group and cause, the most first."""
+        groups: dict[tuple[str, str], IncidentGroup] = {}
+        for it in await self._store.causes(self._namespace, MAX_GROUPED_FAILURES):
+            key = it.group, cause_of(it.line)
+            seen = groups.get(key) or IncidentGroup(*key, 0, it.first_at, it.last_at, it.example)
+            groups[key] = IncidentGroup(
+                *key,
+                seen.machines + it.machines,
+                min(seen.first_at, it.first_at),
+                max(seen.last_at, it.last_at),
+                max(seen.example, it.example),
+            )
+        return sorted(groups.values(), key=lambda group: (-group.machines, group))
+
+    async def longest_since(self, group: str, state: str) -> int | None:
+        """When the earliest of the machines that are first in their rank came to this state."""
+        times = []
+        for gated in (False, True):
+            place = Place(group, state, gated, -MAX_INTEGER, 0)
+            for _ in range(_MAX_RANKS):
+                if not (first := await self._store.scan(self._namespace, place, 1)):
+                    break
+                times.append(first[0].changed_at)
+                place = place._replace(rank=first[0].label.rank, machine_id=MAX_INTEGER)
+        return min(times, default=None)
+
+    async def find(self, wanted: Filter, cursor: str | None, limit: int) -> Listing:
+        """By group and state, and within those the newest of each rank first."""
+        if not 0 < limit <= MAX_PAGE:
+            raise Refused(f"limit must be from 1 to {MAX_PAGE}, but is {limit}")
+        found: list[Record] = []
+        examined = 0
+        for place in _places(await self._kinds(wanted), _read_cursor(cursor)):
+            while True:
+                if len(found) == limit or examined >= _MAX_EXAMINED:
+                    return Listing(found, msgspec.msgpack.encode(place).hex())
+                most = limit - len(found)
+                records = await self._store.scan(self._namespace, place, most, descending=True)
+                found += [record for record in records if _matches(record, wanted)]
+                examined += len(records) + 1
+                if len(records) < most:
+                    break
+                place = place._replace(rank=records[-1].label.rank, machine_id=records[-1].id)
+                await asyncio.sleep(0)
+        return Listing(found, None)
+
+    async def _kinds(self, wanted: Filter) -> list[tuple[str, str]]:
+        counts = await self._store.counts(self._namespace, wanted.state)
+        kinds = {count[:2] for count in counts if wanted.group in (None, count.group)}
+        if wanted.failed or wanted.error is not None:
+            causes = await self._store.causes(self._namespace, MAX_GROUPED_FAILURES)
+            if sum(cause.machines for cause in causes) < MAX_GROUPED_FAILURES:
+                kinds &= {cause[:2] for cause in causes}
+        return sorted(kinds)
+
+
+def _places(kinds: list[tuple[str, str]], resume: Place | None) -> Iterator[Place]:
+    for kind in kinds:
+        for gated in (False, True):
+            place = Place(*kind, gated, MAX_INTEGER, MAX_INTEGER)
+            if resume is None or place[:3] > resume[:3]:
+                yield place
+            elif place[:3] == resume[:3]:
+                yield resume
+
+
+def _read_cursor(cursor: str | None) -> Place | None:
+    try:
+        return msgspec.msgpack.decode(bytes.fromhex(cursor), type=Place) if cursor else None
+    except (ValueError, msgspec.MsgspecError):
+        raise Refused("the cursor is not one that a listing returned") from None
+
+
+def _matches(record: Record, wanted: Filter) -> bool:
+    failure, error = record.failure, wanted.error
+    if wanted.since is not None and record.changed_at < wanted.since:
+        return False
+    if failure is None:
+        return not wanted.failed and error is None
+    return error is None or error in failure or error == cause_of(failure)

@@ -1,0 +1,30 @@
+"""The queries behind operators' listings."""
+
+from machinery.store.postgres.rows import RECORD_COLUMNS
+
+SCAN = {
+    descending: f"""
+        SELECT {RECORD_COLUMNS} FROM machinery.machines
+        WHERE namespace = $1 AND state = $2 AND label_group = $3 AND (gate IS NULL)::int = $4
+            AND (rank, id) {beyond} ($5::bigint, $6::bigint)
+        ORDER BY rank {order}, id {order} LIMIT $7
+    """
+    for descending, beyond, order in ((False, ">", "ASC"), (True, "<", "DESC"))
+}
+CAUSES = """
+    SELECT label_group, state, cause, count(*), min(changed_at), max(changed_at), max(id) FROM (
+        SELECT label_group, state, changed_at, id, machinery.cause(failure) AS cause
+        FROM machinery.machines WHERE namespace = $1 AND failure IS NOT NULL
+        ORDER BY label_group, state LIMIT $2
+    ) failed GROUP BY 1, 2, 3
+"""
+SIZE = """
+    SELECT coalesce(sum(pg_total_relation_size(oid)), 0) FROM pg_class
+    WHERE relnamespace = 'machinery'::regnamespace AND relkind = 'r'
+"""
+REPORTS = """
+    WITH own AS (
+        UPDATE machinery.nodes SET report = $2 WHERE id = $1 AND report IS DISTINCT FROM $2
+    )
+    SELECT id, report FROM machinery.nodes WHERE report IS NOT NULL
+"""

@@ -1,0 +1,79 @@
+import pytest
+
+from machinery.core.errors import Refused
+from machinery.core.json import as_bytes
+from machinery.engine.survey import Filter, cause_of
+from machinery.kit.processor import KitProcessor
+from machinery_jobs import Jobs
+from tests.engine.rig import Rig, answers
+
+
+class JobRig(Rig):
+    def __init__(self, open_store):
+        super().__init__(open_store)
+        self.processor = KitProcessor(Jobs())
+
+    async def submit(self, job_type, count=1, **fields):
+        return await self.automaton.start([as_bytes({"type": job_type, **fields})] * count)
+
+    async def incident(self, job_type, message):
+        (key,) = await self.submit(job_type, retries=1)
+        await answers(self.automaton.call(key, as_bytes({"call": "fail", "message": message})))
+        return key
+
+    async def listed(self, limit, **wanted):
+        ids, cursor = [], None
+        while True:
+            records, cursor = await self.automaton.survey.find(Filter(**wanted), cursor, limit)
+            ids += [record.id for record in records]
+            if cursor is None:
+                return ids
+
+
+@pytest.fixture
+def rig(new_database):
+    return JobRig(new_database())
+
+
+@pytest.mark.parametrize("limit", [1, 3, 500])
+async def test_pages_list_every_machine_once_whatever_its_rank_or_gate(rig, limit):
+    keys = await rig.submit("a", 4) + await rig.submit("a", 3, priority=5)
+    keys += await rig.submit("a", 3, concurrency_key="k") + await rig.submit("a", 2, delay_ms=9)
+    others = await rig.submit("b", 2)
+    assert sorted(await rig.listed(limit)) == sorted(keys + others)
+    assert sorted(await rig.listed(limit, group="a", state="ready")) == keys[:10]
+    assert await rig.listed(limit, group="b") == others[::-1]
+
+
+async def test_failures_that_differ_only_in_numbers_are_one_group(rig):
+    alike = [await rig.incident("mail", f"order {n} timed out\ntraceback {n}") for n in (7, 8, 90)]
+    rig.now += 5
+    other = await rig.incident("mail", "no such mailbox")
+    await rig.submit("mail")
+    groups = await rig.automaton.survey.incidents()
+    assert [(it.cause, it.machines, it.example) for it in groups] == [
+        ("order # timed out", 3, alike[-1]),
+        ("no such mailbox", 1, other),
+    ]
+    assert await rig.listed(2, error="order # timed out") == alike[::-1]
+    assert await rig.listed(2, error="traceback 8") == [alike[1]]
+    assert await rig.listed(2, failed=True, since=rig.now) == [other]
+
+
+def test_a_cause_keeps_the_name_of_its_exception():
+    assert cause_of("S3Error: no key ab12-cd at 10.0.0.1.") == "S3Error: no key # at #."
+
+
+async def test_the_longest_wait_is_found_behind_higher_priorities(rig):
+    began = rig.now
+    await rig.submit("a", priority=1)
+    rig.now += 1000
+    await rig.submit("a", priority=2)
+    await rig.submit("a")
+    assert await rig.automaton.survey.longest_since("a", "ready") == began
+    assert await rig.automaton.survey.longest_since("a", "locked") is None
+
+
+async def test_a_cursor_from_elsewhere_is_refused(rig):
+    with pytest.raises(Refused, match="cursor"):
+        await rig.automaton.survey.find(Filter(), "zz", 10)
