@@ -1,0 +1,136 @@
+"""What every command that talks to a server shares: its options, its client and how it ends.
+
+    @click.command()
+    @click.argument("name")
+    @connected()
+    def example(session: Session, name: str) -> None: ...
+
+No ordinary mistake leaves such a command as a traceback.
+"""
+
+import io
+import os
+import socket
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, wraps
+from typing import Any
+
+import click
+
+from machinery.cli import output, values
+from machinery.cli.exits import Exit, Failure, code_of
+from machinery.client import Automaton, Client, WrongPort
+from machinery.client.conversation import CONNECT_TIMEOUT_S, Endpoint
+from machinery.core.errors import MachineryError
+
+JOBS = "jobs"
+
+Command = Callable[..., None]
+
+
+@dataclass
+class Session:
+    server: str
+    namespace: str
+    as_json: bool
+    timeout_s: float
+
+    @cached_property
+    def client(self) -> Client:
+        self._knock()
+        client = Client(self.server, timeout=self.timeout_s)
+        return click.get_current_context().with_resource(client)
+
+    @cached_property
+    def machines(self) -> Automaton:
+        return self.client.automaton(self.namespace)
+
+    @property
+    def has_jobs(self) -> bool:
+        return self.namespace == JOBS
+
+    @property
+    def noun(self) -> str:
+        return "job" if self.has_jobs else "machine"
+
+    @property
+    def group_heading(self) -> str:
+        return "type" if self.has_jobs else "group"
+
+    def _knock(self) -> None:
+        """The client waits for a server that is away, but a person wants to hear of it at once."""
+        endpoint = Endpoint(self.server)
+        patience_s = min(self.timeout_s, CONNECT_TIMEOUT_S)
+        try:
+            socket.create_connection((endpoint.host, endpoint.port), patience_s).close()
+        except (OSError, UnicodeError) as error:
+            cause = str(getattr(error, "strerror", None) or error).lower()
+            raise Failure(
+                f"cannot reach {self.server}: {cause}\nStart a server with `machinery serve`, or"
+                " name its Thrift address with --server or MACHINERY_SERVER.",
+                Exit.UNREACHABLE,
+            ) from None
+
+
+def connected(only: str | None = None) -> Callable[[Command], Command]:
+    """Adds the shared options, and passes a `Session` first. `only` fixes the namespace."""
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def run(
+            server: str, as_json: bool, request_timeout: float, namespace: str = "", **given: Any
+        ) -> None:
+            session = Session(server, only or namespace, as_json, request_timeout)
+            _run_to_the_end(lambda: command(session, **given))
+
+        for option in reversed([_SERVER, *([] if only else [_NAMESPACE]), _TIMEOUT, _JSON]):
+            option(run)
+        return run
+
+    return decorate
+
+
+def _run_to_the_end(command: Callable[[], None]) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        command()
+    except WrongPort as error:
+        raise Failure(str(error), Exit.UNREACHABLE) from None
+    except MachineryError as error:
+        raise Failure(str(error), code_of(error)) from None
+    except ValueError as error:  # the client checks its arguments before it sends anything
+        raise click.UsageError(output.safe(str(error))) from None
+    except KeyboardInterrupt:
+        output.remark("")
+        sys.exit(Exit.INTERRUPTED)
+    except BrokenPipeError:
+        # Or Python would try to flush the rest on its way out, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(Exit.PIPE_CLOSED)
+    except OSError as error:
+        raise Failure(str(error)) from None
+
+
+_SERVER = click.option(
+    "--server",
+    type=values.ADDRESS,
+    envvar="MACHINERY_SERVER",
+    default="127.0.0.1:9091",
+    show_default=True,
+    show_envvar=True,
+    help="The server's Thrift address.",
+)
+_NAMESPACE = click.option(
+    "--namespace", "-n", type=values.TEXT, default=JOBS, show_default=True, help="Where to look."
+)
+_TIMEOUT = click.option(
+    "--request-timeout",
+    type=values.DURATION,
+    default="30s",
+    show_default=True,
+    help="How long one request may take, with its retries.",
+)
+_JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")

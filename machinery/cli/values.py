@@ -1,0 +1,88 @@
+"""The kinds of value that commands take. A mistake is a usage error that shows a right example."""
+
+import re
+import time
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+import click
+import msgspec
+
+from machinery.client import Tag
+from machinery.core import json, options
+from machinery.core.errors import Refused
+
+_UNITS_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": options.DAY_S}
+_AMOUNT = r"(\d+(?:\.\d+)?)(ms|s|m|h|d)"
+_OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
+
+
+def kind(name: str, read: Callable[[str], Any]) -> click.ParamType[Any]:
+    """A parameter's type, from a function that raises `ValueError`."""
+
+    class Kind(click.ParamType[Any]):
+        def convert(self, value: Any, param: click.Parameter | None, ctx: Any) -> Any:
+            try:
+                return read(value) if isinstance(value, str) else value
+            except ValueError as error:
+                self.fail(str(error), param, ctx)
+
+    Kind.name = name
+    return Kind()
+
+
+def read_seconds(text: str) -> float:
+    if not re.fullmatch(f"(?:{_AMOUNT})+|0", text):
+        raise ValueError(f"{text!r} is no duration such as 500ms, 45s, 30m, 1h30m or 2d")
+    amounts = re.findall(_AMOUNT, text)
+    return options.seconds("it", sum(float(amount) * _UNITS_S[unit] for amount, unit in amounts))
+
+
+def read_time(text: str) -> int:
+    """Unix milliseconds. A time without an offset is local, as tables show it."""
+    try:
+        return round(datetime.fromisoformat(text).timestamp() * 1000)
+    except (ValueError, OverflowError):
+        raise ValueError(f"{text!r} is no time such as 2030-01-31T09:00") from None
+
+
+def read_object(text: str) -> msgspec.Raw:
+    """A JSON object as it was written, so that no number is rounded."""
+    try:
+        data = text.strip().encode()
+        json.decode(_OBJECT, data)
+    except UnicodeEncodeError:
+        raise ValueError("it is not valid UTF-8") from None
+    except Refused as error:
+        raise ValueError(f'{error}; expected an object such as {{"width": 800}}') from None
+    return msgspec.Raw(data)
+
+
+def _read_since(text: str) -> int:
+    if re.match(_AMOUNT, text):
+        return round((time.time() - read_seconds(text)) * 1000)
+    try:
+        return read_time(text)
+    except ValueError as error:
+        raise ValueError(f"{error}, and no duration such as 2h") from None
+
+
+def _read_text(text: str) -> str:
+    # An empty filter is usually an unset shell variable, and would match everything.
+    return options.text("it", text)
+
+
+def _read_machine(text: str) -> str | Tag:
+    if text.isascii() and text.isdecimal():
+        return text
+    return Tag(_read_text(text.removeprefix("tag=")))
+
+
+ADDRESS = kind("host:port", lambda text: options.address(text, "127.0.0.1:9091"))
+DURATION = kind("duration", read_seconds)
+TIME = kind("time", read_time)
+SINCE = kind("when", _read_since)
+OBJECT = kind("json", read_object)
+TEXT = kind("text", _read_text)
+MACHINE = kind("id", _read_machine)
