@@ -18,10 +18,10 @@ lint: $(VENV)/installed-dev
 generate: $(VENV)/installed-test
 	$(VENV)/bin/python scripts/generate.py
 
-bench: $(VENV)/installed-run
+bench: $(VENV)/installed-postgres
 	$(VENV)/bin/python -m benchmarks $(ARGS)
 
-bench-docs: $(VENV)/installed-run
+bench-docs: $(VENV)/installed-postgres
 	$(VENV)/bin/python -m benchmarks.report $(ARGS)
 
 $(VENV)/bin/pip:

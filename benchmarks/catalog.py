@@ -6,7 +6,7 @@ Sizes differ by system so that each timed run lasts a few seconds, however fast 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from benchmarks import scenarios
+from benchmarks import features, scenarios
 from benchmarks.rig import Figures, Load, Rig
 
 
@@ -38,11 +38,16 @@ class Workload:
 ONE_CALL = Load(in_flight=64)
 BATCHES = Load(batch=500)
 STOCK_WORKER = "stock:JobStreamWorker"
+POSTGRES = "machinery-postgres"
 BOTH_PEERS = ("bullmq", "pgqueuer")
 
 
 def _faster(times: float, peer: str) -> tuple[Target, ...]:
     return (Target("jobs_per_s", at_least=times, peers=(peer,)),)
+
+
+def _on_postgres(times: float) -> tuple[Target, ...]:
+    return (Target("jobs_per_s", at_least=times, peers=("pgqueuer",), system=POSTGRES),)
 
 
 def _workers(count: int, load: Load) -> Load:
@@ -57,23 +62,23 @@ HEADLINE = {
     "one-call": Workload(
         "One call a job, 64 in flight",
         scenarios.end_to_end,
-        {"machinery": 30_000, "bullmq": 8000, "pgqueuer": 4000},
+        {"machinery": 20_000, POSTGRES: 12_000, "bullmq": 8000, "pgqueuer": 4000},
         ONE_CALL,
-        _faster(2, "bullmq"),
+        _faster(2, "bullmq") + _on_postgres(3),
     ),
     "batches": Workload(
         "Batches of 500",
         scenarios.end_to_end,
-        {"machinery": 60_000, "bullmq": 9000, "pgqueuer": 30_000},
+        {"machinery": 60_000, POSTGRES: 30_000, "bullmq": 9000, "pgqueuer": 30_000},
         BATCHES,
-        _faster(2, "pgqueuer"),
+        _faster(2, "pgqueuer") + _on_postgres(1),
     ),
     "drain": Workload(
         "Draining a backlog",
         scenarios.drain,
-        {"machinery": 60_000, "bullmq": 9000, "pgqueuer": 30_000},
+        {"machinery": 60_000, POSTGRES: 30_000, "bullmq": 9000, "pgqueuer": 30_000},
         BATCHES,
-        _faster(2, "pgqueuer"),
+        _faster(2, "pgqueuer") + _on_postgres(1),
     ),
     "latency": Workload(
         "Submit to handler start, idle",
@@ -161,5 +166,30 @@ WIDE = {
     ),
 }
 
-GROUPS = {"headline": HEADLINE, "limits": LIMITS, "wide": WIDE}
-WORKLOADS = HEADLINE | LIMITS | WIDE
+FEATURES = {
+    "keys": Workload(
+        "Draining with 1,000 concurrency keys",
+        features.keys,
+        {"machinery": 30_000},
+        replace(BATCHES, types=2),
+        (Target("rate_kept_percent", at_least=50),),
+    ),
+    "full-key": Workload(
+        "A million jobs behind one full key",
+        features.full_key,
+        {"machinery": 1_000_000},
+        BATCHES,
+        rounds=1,
+    ),
+    "steps": Workload("Steps of a kit machine", features.steps, {"machinery-counters": 8000}),
+    "endurance": Workload(
+        "A million jobs through one store",
+        features.endurance,
+        {POSTGRES: 1_000_000},
+        BATCHES,
+        rounds=1,
+    ),
+}
+
+GROUPS = {"headline": HEADLINE, "limits": LIMITS, "wide": WIDE, "features": FEATURES}
+WORKLOADS = HEADLINE | LIMITS | WIDE | FEATURES

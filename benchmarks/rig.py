@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from benchmarks import usage
@@ -36,7 +37,6 @@ class Load:
     worker: str | None = None
     workers: int = 1
     worker_options: dict[str, Any] = field(default_factory=dict)
-    job_options: dict[str, Any] = field(default_factory=dict)
 
 
 class Rig:
@@ -67,14 +67,20 @@ class Rig:
     def subscribe(self) -> None:
         self.crew.subscribe(self.types)
 
-    def submit(self, count: int) -> None:
+    def submit(self, count: int, types: list[str] | None = None, **options: Any) -> None:
+        self._send(self.reserve(count), count, types or self.types, options)
+
+    def store_only(self, count: int, types: list[str], **options: Any) -> None:
+        """Submits jobs that are not expected to run."""
+        self._send(-count, count, types, options)
+
+    def median_rate(self, count: int, **options: Any) -> float:
+        runs = (self.timed(count, lambda: self.submit(count, **options)) for _ in range(3))
+        return median(run["jobs_per_s"] for run in runs)
+
+    def _send(self, first: int, count: int, types: list[str], options: dict[str, Any]) -> None:
         self.producer.call(
-            "submit",
-            first=self.reserve(count),
-            count=count,
-            types=self.types,
-            batch=self.load.batch,
-            options=self.load.job_options,
+            "submit", first=first, count=count, types=types, batch=self.load.batch, options=options
         )
 
     def warm_up(self, size: int) -> None:

@@ -15,7 +15,7 @@ from machinery.wire.idl import standard
 from tests.support import thrift
 
 IDLE_GAP_S = 0.008
-DAY_MS = 86_400_000
+DAY_S = 86_400
 
 
 def end_to_end(rig: Rig, jobs: int) -> Figures:
@@ -69,18 +69,12 @@ def idle_cpu(rig: Rig, milliseconds: int) -> Figures:
 def full_store(rig: Rig, stored: int) -> Figures:
     """The same work before and after `stored` jobs and as many timers are left waiting."""
     server, jobs = rig.running.server, stored // 16 + 1
-
-    def rate() -> float:
-        return median(rig.timed(jobs, lambda: rig.submit(jobs))["jobs_per_s"] for _ in range(3))
-
     rig.warm_up(jobs)
-    empty = rate()
+    empty = rig.median_rate(jobs)
     # No worker takes the first type. The timers are of the type that is measured.
-    for types, options in (["unserved"], {}), (rig.types, {"delay": DAY_MS / 1000}):
-        rig.producer.call(
-            "submit", first=-stored, count=stored, types=types, batch=500, options=options
-        )
-    full = rate()
+    rig.store_only(stored, ["unserved"])
+    rig.store_only(stored, rig.types, delay=DAY_S)
+    full = rig.median_rate(jobs)
     peak_mb = usage.peak_resident_mb(server.process.pid)
     server.kill()
     began = time.monotonic()

@@ -9,7 +9,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from benchmarks import BenchmarkError, install
 from benchmarks.adapters import Endpoint
 from benchmarks.child import Child
 from tests.support import postgres
+from tests.support.processor import ProcessorProcess
 from tests.support.server import Server
 from tests.support.waiting import eventually
 
@@ -86,6 +87,27 @@ def postgres_server(directory: Path) -> Iterator[Running]:
 
 
 @contextmanager
+def machinery_on_postgres(directory: Path) -> Iterator[Running]:
+    with (
+        postgres_server(directory) as database,
+        machinery_server(directory, database=database.endpoint["url"]) as server,
+    ):
+        yield replace(server, pids=lambda: server.pids() | database.pids())
+
+
+@contextmanager
+def machinery_with_counters(directory: Path) -> Iterator[Running]:
+    shutil.copy(Path(__file__).with_name("counter.py"), directory)
+    processor = ProcessorProcess(directory, "counter:Counter")
+    try:
+        targets = ["local=counter:Counter", f"remote={processor.start().url}"]
+        with machinery_server(directory, processor=targets) as server:
+            yield server
+    finally:
+        processor.kill()
+
+
+@contextmanager
 def redis_server(directory: Path) -> Iterator[Running]:
     port, log = postgres.free_port(), directory / "redis.log"
     settings = {"bind": "127.0.0.1", "port": str(port), "dir": str(directory)} | REDIS_SETTINGS
@@ -122,15 +144,25 @@ def _version_of(program: Path) -> str:
     return re.findall(r"\d+\.[\d.]+", subprocess.check_output([program, "--version"], text=True))[0]
 
 
+_MACHINERY = System(
+    "Machinery",
+    machinery_server,
+    client="machinery:AsyncClient",
+    worker="machinery:AsyncWorker",
+    store="machinery:SqliteStore",
+    versions=lambda: {"Machinery": version("machinery"), "SQLite": apsw.sqlite_lib_version()},
+    ours=True,
+)
+
 SYSTEMS = {
-    "machinery": System(
-        "Machinery",
-        machinery_server,
-        client="machinery:AsyncClient",
-        worker="machinery:AsyncWorker",
-        store="machinery:SqliteStore",
-        versions=lambda: {"Machinery": version("machinery"), "SQLite": apsw.sqlite_lib_version()},
-        ours=True,
+    "machinery": _MACHINERY,
+    "machinery-counters": replace(_MACHINERY, start=machinery_with_counters),
+    "machinery-postgres": replace(
+        _MACHINERY,
+        title="Machinery, PostgreSQL",
+        start=machinery_on_postgres,
+        store="machinery:PostgresStore",
+        versions=lambda: {"PostgreSQL": _version_of(_postgres())},
     ),
     "bullmq": System(
         "BullMQ",

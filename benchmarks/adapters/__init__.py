@@ -46,5 +46,9 @@ class Store:
         """Counts the jobs whose completion is durable."""
         raise NotImplementedError
 
+    async def size(self) -> int:
+        """The bytes that the store takes, without its log."""
+        raise NotImplementedError
+
     async def prepare_backlog(self) -> None:
         """Does the upkeep that the store would have done, had the backlog grown slowly."""

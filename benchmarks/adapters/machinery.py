@@ -2,9 +2,11 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any
 
 import apsw
+import asyncpg
 
 import machinery
 from benchmarks.adapters import Client, Endpoint, Store, Variables, Worker
@@ -76,10 +78,28 @@ class SqliteStore(Store):
         self._path = endpoint["database"]
 
     async def completed(self) -> int:
+        return self._ask(_COUNT_COMPLETED)
+
+    async def size(self) -> int:
+        return self._ask("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
+
+    def _ask(self, sql: str) -> int:
         # A connection left open would spare a restarted server the recovery of its log.
-        connection = apsw.Connection(self._path, flags=apsw.SQLITE_OPEN_READONLY)
-        try:
+        with closing(apsw.Connection(self._path, flags=apsw.SQLITE_OPEN_READONLY)) as connection:
             connection.set_busy_timeout(5000)
-            return connection.execute(_COUNT_COMPLETED).get
-        finally:
-            connection.close()
+            return connection.execute(sql).get
+
+
+class PostgresStore(Store):
+    async def connect(self, endpoint: Endpoint) -> None:
+        settings = {"search_path": "machinery"}
+        self._connection = await asyncpg.connect(endpoint["database"], server_settings=settings)
+
+    async def completed(self) -> int:
+        return int(await self._connection.fetchval(_COUNT_COMPLETED))
+
+    async def size(self) -> int:
+        return await self._connection.fetchval("SELECT pg_database_size(current_database())")
+
+    async def prepare_backlog(self) -> None:
+        await self._connection.execute("VACUUM ANALYZE")

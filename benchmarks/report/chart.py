@@ -12,7 +12,7 @@ from benchmarks.results import Results
 from benchmarks.systems import SYSTEMS
 
 WIDTH, MARGIN = 760, 12
-BARS_LEFT, BARS_WIDTH = 116, 570
+BARS_LEFT, BARS_WIDTH = 170, 516
 LINE, BAR, GAP = 22, 15, 14
 TEXT, OURS, PEER = "#737d89", "#2f81f7", "#8b949e"
 TITLE = "Jobs completed a second (more is better)"

@@ -75,6 +75,9 @@ class Producer:
     async def prepare_backlog(self) -> None:
         await self._store.prepare_backlog()
 
+    async def store_bytes(self) -> int:
+        return await self._store.size()
+
     async def await_completed(self, count: int, patience_s: float) -> float:
         """Returns when the first query was sent that found `count` jobs complete.
 

@@ -16,7 +16,7 @@ from benchmarks.rig import Load, open_rig
 from benchmarks.systems import SYSTEMS
 from tests.support.thrift import Jobs
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmark reads /proc")
+pytestmark = pytest.mark.needs("linux")
 
 
 def command(module, *arguments):
@@ -43,11 +43,13 @@ def test_every_workload_of_ours_runs_and_reaches_the_docs(tmp_path):
     data, output = tmp_path / "data", tmp_path / "run.json"
     page = shutil.copy(ROOT / "docs" / "performance.md", tmp_path)
     options = ["--scale=0.001", "--rounds=1", f"--directory={data}", f"--output={output}"]
-    printed = command("benchmarks", "--system=machinery", "--system=echo", *options)
+    systems = ["machinery", "machinery-counters", "echo"]
+    printed = command("benchmarks", *(f"--system={name}" for name in systems), *options)
     command("benchmarks.report", output, f"--page={page}", "--with-trials")
 
-    assert json.loads(output.read_text()).keys() == WORKLOADS.keys()
-    for workload in WORKLOADS.values():
+    expected = {name: it for name, it in WORKLOADS.items() if it.sizes.keys() & systems}
+    assert json.loads(output.read_text()).keys() == expected.keys()
+    for workload in expected.values():
         assert workload.title in printed
         assert workload.title in (tmp_path / "performance.md").read_text()
     ElementTree.parse(tmp_path / "performance.svg")

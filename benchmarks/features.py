@@ -1,0 +1,88 @@
+"""Workloads for what only Machinery has: concurrency keys, other machines, and a lasting store."""
+
+import asyncio
+import time
+from statistics import median
+
+import uvloop
+
+from benchmarks import BenchmarkError
+from benchmarks.rig import Figures, Rig
+from machinery import AsyncClient
+from tests.support import thrift
+
+KEYS = 1000
+MACHINES = 64
+SLICES = 10
+
+
+def keys(rig: Rig, jobs: int) -> Figures:
+    """Drains a backlog without keys, and then one that is spread over 1,000 keys with limit 1."""
+    plain, keyed = rig.types
+    rig.submit(jobs, types=[plain])
+    without = rig.timed(jobs, lambda: rig.crew.subscribe([plain]))["jobs_per_s"]
+    count = min(KEYS, jobs)
+    for key in range(count):
+        rig.submit(jobs // count, types=[keyed], concurrency_key=f"customer-{key}")
+    spread = rig.timed(jobs // count * count, lambda: rig.crew.subscribe([keyed]))["jobs_per_s"]
+    return _kept("plain_jobs_per_s", without, "keyed_jobs_per_s", spread)
+
+
+def full_key(rig: Rig, waiting: int) -> Figures:
+    """Jobs of another key, before and after `waiting` of their type line up behind a full one."""
+    jobs, client = waiting // 30 + 1, thrift.Jobs(rig.running.server)
+    holder = client.start("unserved", concurrency_key="full")
+    client.call(holder, "deliver", client_id="idle", stream="idle+", lock_duration_ms=3_600_000)
+
+    def rate() -> float:
+        return rig.median_rate(jobs, concurrency_key="free", concurrency_limit=1000)
+
+    rig.warm_up(jobs)
+    before = rate()
+    rig.store_only(waiting, rig.types, concurrency_key="full")
+    return _kept("empty_jobs_per_s", before, "full_jobs_per_s", rate())
+
+
+def endurance(rig: Rig, jobs: int) -> Figures:
+    """All the jobs go through one store, and its last fifth is compared with its first."""
+    rig.warm_up(jobs)
+    share = jobs // SLICES + 1
+    rates, sizes = [], [rig.producer.call("store_bytes")]
+    for _ in range(SLICES):
+        rates.append(rig.timed(share, lambda: rig.submit(share))["jobs_per_s"])
+        sizes.append(rig.producer.call("store_bytes"))
+    figures = _kept("first_jobs_per_s", median(rates[:2]), "last_jobs_per_s", median(rates[-2:]))
+    return figures | {
+        "halfway_mb": sizes[SLICES // 2] / 1e6,
+        "final_mb": sizes[-1] / 1e6,
+        "stored_bytes": (sizes[-1] - sizes[0]) / (share * SLICES),
+    }
+
+
+def steps(rig: Rig, count: int) -> Figures:
+    """Calls that each add an event, to 64 machines at once, in the server and behind Thrift."""
+    address = rig.running.endpoint["thrift"]
+    return {
+        f"{namespace}_steps_per_s": uvloop.run(_step(address, namespace, count // MACHINES + 1))
+        for namespace in ("local", "remote")
+    }
+
+
+async def _step(address: str, namespace: str, each: int) -> float:
+    async with AsyncClient(address) as client:
+        counters = client.automaton(namespace)
+
+        async def count(machine_id: str) -> None:
+            for _ in range(each):
+                total = await counters.call(machine_id, b'{"call":"add","amount":1}')
+            if int(total) != each:
+                raise BenchmarkError(f"a counter stands at {int(total)}, not at {each}")
+
+        ids = [await counters.start() for _ in range(MACHINES)]
+        began = time.monotonic()
+        await asyncio.gather(*map(count, ids))
+        return MACHINES * each / (time.monotonic() - began)
+
+
+def _kept(before_name: str, before: float, after_name: str, after: float) -> Figures:
+    return {before_name: before, after_name: after, "rate_kept_percent": after / before * 100}
