@@ -20,6 +20,8 @@ _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.1, 5.0
 
 class Timers(Watcher):
     def __init__(self, engine: Engine) -> None:
+        # How overdue the earliest timer was at the last look.
+        self.lag_ms = 0
         self._engine = engine
         self._firing: set[int] = set()
         self._next_look = 0
@@ -46,6 +48,7 @@ class Timers(Watcher):
             timers = await engine.store.timers(engine.namespace, now, limit)
         except Unavailable:
             return None
+        self.lag_ms = max(0, now - timers[0][0]) if timers else 0
         signal = Timeout(engine.available_since)
         for deadline, machine_id in timers:
             if deadline > now:

@@ -22,6 +22,9 @@ class Watcher:
     async def act(self) -> None:
         """The moment to submit requests that should share a commit with the staged steps."""
 
+    def committed(self, batch: Batch, seconds: float, stored: bool) -> None:
+        """The store took this long over the batch, and confirmed it or failed to."""
+
     def settled(self, machines: list[Machine]) -> None:
         """These machines' batch is over. `stored_label` is still the one from before it."""
 
