@@ -15,6 +15,7 @@ from machinery.engine.automaton import Automaton
 from machinery.engine.engine import Engine
 from machinery.jobstream.server import StreamServer
 from machinery.server.http import HttpServer, health_routes
+from machinery.server.metrics import Metrics
 from machinery.server.process import address_of, listen
 from machinery.server.processors import open_processors
 from machinery.server.settings import JOBS, Settings
@@ -117,7 +118,10 @@ async def run_node(settings: Settings, clock: Clock | None = None) -> AsyncItera
             settings.max_message_bytes,
             settings.max_batch_starts,
         )
-        http = HttpServer([*health_routes(node.problem), *thrift_routes(service)], _GRACE_SECONDS)
+        node.streams = StreamServer(node.automata[JOBS].engine, settings)
+        routes = [*health_routes(node.problem), *thrift_routes(service)]
+        routes.append(Metrics(node.automata, node.streams.dispatcher).route)
+        http = HttpServer(routes, _GRACE_SECONDS)
         http.start(listeners["http"])
         stack.push_async_callback(http.stop)
 
@@ -126,7 +130,6 @@ async def run_node(settings: Settings, clock: Clock | None = None) -> AsyncItera
         stack.push_async_callback(thrift.stop, _GRACE_SECONDS)
         stack.callback(service.end_waits)
 
-        node.streams = StreamServer(node.automata[JOBS].engine, settings)
         listeners["grpc"].close()  # gRPC binds for itself, but could not say why it failed to
         await node.streams.start(node.addresses["grpc"])
         stack.push_async_callback(node.streams.stop)
