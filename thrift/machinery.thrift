@@ -54,6 +54,58 @@ struct Rule {
     5: optional i64 rate_period_ms
 }
 
+/** A machine must meet every field that is set. */
+struct Filter {
+    1: optional string group
+    2: optional string state
+    3: optional bool failed
+    /** A cause as `getIncidents` gives it, or any part of the failure. */
+    4: optional string error
+    /** Unix milliseconds at or after which the machine last changed. */
+    5: optional i64 since_ms
+}
+
+struct Listing {
+    /** Without notes, and with only the first line of each failure. */
+    1: required list<Description> machines
+    /** Absent on the last page. A page before that can be short, or even empty. */
+    2: optional string cursor
+}
+
+struct Count {
+    1: required string group
+    2: required string state
+    3: required i64 machines
+    /** Unix milliseconds since which the machine that has waited longest is in this state. */
+    4: optional i64 since_ms
+}
+
+struct IncidentGroup {
+    1: required string group
+    /** The first line of the failures, with `#` for each number or id. */
+    2: required string cause
+    3: required i64 machines
+    4: required i64 first_ms
+    5: required i64 last_ms
+    6: required base.ID example
+}
+
+struct Subscription {
+    1: required string group
+    2: required i32 held
+    3: required i32 max_held
+}
+
+struct ConnectedWorker {
+    1: required string node
+    2: required string client_id
+    /** As in the labels of the machines that it holds. */
+    3: required string holder
+    /** Whether it uses the extended stream. */
+    4: required bool extended
+    5: required list<Subscription> subscriptions
+}
+
 struct FollowedEvent {
     /** Follow on from here to get the events behind this one. */
     1: required i64 position
@@ -106,6 +158,27 @@ service Machinery extends state_processing.Automaton {
     Rule setRule (1: Rule rule)
 
     list<Rule> getRules ()
+
+    /** Up to 500 machines by group and state, and within those the newest of each rank first. */
+    Listing listMachines (1: Filter filter, 2: string cursor, 3: i32 limit = 100)
+
+    /** One count for each group and state that has machines. Those of `timed_state` are timed. */
+    list<Count> getCounts (1: string timed_state)
+
+    /** Up to 50,000 failed machines by group and cause, the most first. */
+    list<IncidentGroup> getIncidents ()
+
+    /** The workers of this namespace that are connected to any node. */
+    list<ConnectedWorker> getWorkers ()
+
+    list<string> getNamespaces ()
+
+    /** Describes it once it has an event behind `after` or has ended, or after `wait_ms`. */
+    Description awaitEvent (
+        1: state_processing.Reference ref,
+        2: base.EventID after = 0,
+        3: i32 wait_ms = 0
+    ) throws (1: state_processing.MachineNotFound ex1)
 
     /**
      * Reads the events of all machines in the order of their commits, behind the position `after`:
