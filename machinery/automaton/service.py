@@ -4,14 +4,14 @@ import asyncio
 from collections.abc import Awaitable, Mapping
 from typing import Any, TypeVar
 
-from machinery.automaton import rules
+from machinery.automaton import overview, rules
 from machinery.automaton.invocation import Invocation, Methods
+from machinery.automaton.overview import Census, description
 from machinery.core.errors import MachineNotFound, Refused, Unavailable
 from machinery.engine.automaton import Automaton
-from machinery.store.records import Record
 from machinery.wire.framing import Header
 from machinery.wire.idl import extended, standard
-from machinery.wire.steps import id_from_wire, label_to_wire
+from machinery.wire.steps import id_from_wire
 
 T = TypeVar("T")
 
@@ -27,11 +27,13 @@ class AutomatonService:
         default_namespace: str,
         max_message_bytes: int,
         max_starts: int,
+        censuses: Mapping[str, Census],
     ) -> None:
         self.max_message_bytes = max_message_bytes
         self._automata = automata
         self._default_namespace = default_namespace
         self._max_starts = max_starts
+        self._censuses = {automata[name]: census for name, census in censuses.items()}
         self._waits: set[asyncio.Timeout] = set()
         self._stopping = False
         self._methods = Methods(
@@ -48,6 +50,12 @@ class AutomatonService:
             findByReference=_find_by_reference,
             setRule=rules.set_rule,
             getRules=rules.get_rules,
+            listMachines=overview.list_machines,
+            getCounts=overview.get_counts,
+            getIncidents=overview.get_incidents,
+            getWorkers=self._get_workers,
+            getNamespaces=self._get_namespaces,
+            awaitEvent=self._await_event,
         )
 
     def decode(self, header: Header, body: bytes, namespace: str | None = None) -> Invocation:
@@ -117,8 +125,19 @@ class AutomatonService:
             position,
         )
 
+    async def _await_event(self, automaton: Automaton, args: Any) -> Any:
+        machine_id = await _machine_id(automaton, args.ref)
+        waiting = overview.await_event(automaton, machine_id, args.after, _seconds(args.wait_ms))
+        return await self._unless_stopping(waiting)
+
+    async def _get_workers(self, automaton: Automaton, args: Any) -> Any:
+        return await overview.get_workers(self._censuses.get(automaton))
+
+    async def _get_namespaces(self, automaton: Automaton, args: Any) -> Any:
+        return sorted(self._automata)
+
     async def _describe(self, automaton: Automaton, args: Any) -> Any:
-        return _description(await automaton.describe(await _machine_id(automaton, args.ref)))
+        return description(await automaton.describe(await _machine_id(automaton, args.ref)))
 
 
 async def _find_by_reference(automaton: Automaton, args: Any) -> Any:
@@ -128,19 +147,7 @@ async def _find_by_reference(automaton: Automaton, args: Any) -> Any:
     store, namespace = automaton.engine.store, automaton.engine.namespace
     ids = await store.referenced(namespace, args.reference, after, args.limit)
     records = await store.describe(namespace, ids)
-    return [_description(record) for record in sorted(records, key=lambda record: record.id)]
-
-
-def _description(record: Record) -> Any:
-    return extended.Description(
-        id=str(record.id),
-        last_event=record.last_event,
-        label=label_to_wire(record.label),
-        changed_at_ms=record.changed_at,
-        timer_ms=record.timer,
-        failure=record.failure,
-        note=record.note,
-    )
+    return [description(record) for record in sorted(records, key=lambda record: record.id)]
 
 
 def _seconds(wait_ms: int) -> float:

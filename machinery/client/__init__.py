@@ -2,6 +2,7 @@
 
 clients  status                    what applications touch
 jobs  controls  machines           each operation, written once and free of I/O
+overview                           the same, for listings, counts, incidents and workers
 submissions                        the argument of `start`
 following                          the same, for iterators over events
 operations  retries                running an operation; what may be sent again
@@ -14,6 +15,7 @@ from machinery.client.controls import JobRule
 from machinery.client.conversation import WrongPort
 from machinery.client.following import FollowedEvent
 from machinery.client.machines import Description, Event, Tag
+from machinery.client.overview import ConnectedWorker, Count, IncidentGroup, Listing, Subscription
 from machinery.client.status import (
     JobCancelled,
     JobCaught,
@@ -30,9 +32,12 @@ __all__ = [
     "AsyncClient",
     "Automaton",
     "Client",
+    "ConnectedWorker",
+    "Count",
     "Description",
     "Event",
     "FollowedEvent",
+    "IncidentGroup",
     "JobCancelled",
     "JobCaught",
     "JobIncident",
@@ -40,8 +45,10 @@ __all__ = [
     "JobProgress",
     "JobRule",
     "JobStatus",
+    "Listing",
     "NoResult",
     "ResultTimeout",
+    "Subscription",
     "Tag",
     "WrongPort",
 ]

@@ -2,11 +2,13 @@
 
 from typing import Self
 
+from machinery.client.controls import RuleOperations
 from machinery.client.conversation import Endpoint
 from machinery.client.following import AsyncFollower, Follower
 from machinery.client.jobs import JobOperations
 from machinery.client.loops import LoopTransport
 from machinery.client.machines import AutomatonOperations
+from machinery.client.overview import OverviewOperations, WatchOperations
 from machinery.client.threads import ThreadTransport
 from machinery.core import options
 from machinery.core.options import Duration
@@ -14,7 +16,7 @@ from machinery.core.options import Duration
 _MAX_NAMESPACE_CHARACTERS = 200
 
 
-class Client(JobOperations, Follower):
+class Client(JobOperations, OverviewOperations, Follower):
     """Submits and inspects jobs through a server's Thrift port.
 
     One client serves a whole application: it connects on first use, reconnects by itself, and is
@@ -45,7 +47,7 @@ class Client(JobOperations, Follower):
         return f"<Client for {self.address}>"
 
 
-class AsyncClient(JobOperations, AsyncFollower):
+class AsyncClient(JobOperations, OverviewOperations, AsyncFollower):
     """`Client` for asyncio: the same methods, as coroutines.
 
     It is safe between tasks, and can be created before any event loop runs and used from several.
@@ -75,7 +77,11 @@ class AsyncClient(JobOperations, AsyncFollower):
         return f"<AsyncClient for {self.address}>"
 
 
-class Automaton(AutomatonOperations, Follower):
+class _AnyNamespace(AutomatonOperations, RuleOperations, OverviewOperations, WatchOperations):
+    pass
+
+
+class Automaton(_AnyNamespace, Follower):
     """The machines of one namespace, from `Client.automaton`. Name one by its id or by a `Tag`."""
 
     def __init__(self, client: Client, namespace: str) -> None:
@@ -83,7 +89,7 @@ class Automaton(AutomatonOperations, Follower):
         self._transport = client._transport
 
 
-class AsyncAutomaton(AutomatonOperations, AsyncFollower):
+class AsyncAutomaton(_AnyNamespace, AsyncFollower):
     """`Automaton` for asyncio, from `AsyncClient.automaton`."""
 
     def __init__(self, client: AsyncClient, namespace: str) -> None:

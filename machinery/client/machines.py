@@ -45,6 +45,7 @@ class Description:
     changed_at: int
     timer: int | None
     failure: str | None
+    reference: str | None
 
 
 class Machines:
@@ -66,19 +67,7 @@ class Machines:
         return MachineNotFound(f"nothing in the namespace {self._namespace.name} has the {name}")
 
     def _describe(self, machine: Reference) -> Steps[Description]:
-        found = yield from self._ask(Effect.NONE, "describe", machine)
-        label = found.label
-        return Description(
-            id=found.id,
-            last_event=found.last_event,
-            group=label.group,
-            state=label.state,
-            holder=label.holder,
-            ended=bool(label.ended),
-            changed_at=found.changed_at_ms,
-            timer=found.timer_ms,
-            failure=found.failure,
-        )
+        return read_description((yield from self._ask(Effect.NONE, "describe", machine)))
 
     def _history(self, machine: Reference, after: int, limit: int | None) -> Steps[list[Event]]:
         options.whole("after", after, 0, options.MAX_INT64)
@@ -139,6 +128,22 @@ class AutomatonOperations(Machines):
     def describe(self, machine: Reference) -> Steps[Description]:
         """A machine's label, timer and reason for failure. Its processor is not asked."""
         return (yield from self._describe(machine))
+
+
+def read_description(found: Any) -> Description:
+    label = found.label
+    return Description(
+        id=found.id,
+        last_event=found.last_event,
+        group=label.group,
+        state=label.state,
+        holder=label.holder,
+        ended=bool(label.ended),
+        changed_at=found.changed_at_ms,
+        timer=found.timer_ms,
+        failure=found.failure,
+        reference=label.reference,
+    )
 
 
 def reference(machine: Reference) -> Any:

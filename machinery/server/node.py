@@ -13,6 +13,7 @@ from machinery.core.errors import CannotStart, MachineryError
 from machinery.core.steps import Clock
 from machinery.engine.automaton import Automaton
 from machinery.engine.engine import Engine
+from machinery.jobstream.census import connected_workers
 from machinery.jobstream.server import StreamServer
 from machinery.server.http import HttpServer, health_routes
 from machinery.server.metrics import Metrics
@@ -112,13 +113,14 @@ async def run_node(settings: Settings, clock: Clock | None = None) -> AsyncItera
             await stack.enter_async_context(node._background(automaton.timers.run()))
             await stack.enter_async_context(node._background(automaton.courier.run()))
 
+        node.streams = StreamServer(node.automata[JOBS].engine, settings)
         service = AutomatonService(
             node.automata,
             settings.default_namespace,
             settings.max_message_bytes,
             settings.max_batch_starts,
+            {JOBS: lambda: connected_workers(node.streams.dispatcher)},
         )
-        node.streams = StreamServer(node.automata[JOBS].engine, settings)
         routes = [*health_routes(node.problem), *thrift_routes(service)]
         routes.append(Metrics(node.automata, node.streams.dispatcher).route)
         http = HttpServer(routes, _GRACE_SECONDS)

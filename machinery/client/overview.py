@@ -1,0 +1,142 @@
+"""The operations with which operators look at any namespace, written once for all clients. No I/O.
+
+They only read, and ask no processor. A job's type is its machine's group. Times are Unix
+milliseconds.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from machinery.client.machines import Description, Machines, Reference, read_description
+from machinery.client.operations import Steps, operation
+from machinery.client.retries import Effect, persist
+from machinery.core import options
+from machinery.wire.idl import extended
+
+MAX_PAGE = 500
+_HOLD_S = 10
+
+
+class Listing(NamedTuple):
+    """`cursor` is None on the last page. A page before that can be short, or even empty."""
+
+    machines: list[Description]
+    cursor: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Count:
+    """`since` is when the machine that has been in this state longest came to it, if asked for."""
+
+    group: str
+    state: str
+    machines: int
+    since: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class IncidentGroup:
+    """`cause` is the first line of the failures, with `#` for numbers. `example` is one's id."""
+
+    group: str
+    cause: str
+    machines: int
+    first_at: int
+    last_at: int
+    example: str
+
+
+@dataclass(frozen=True, slots=True)
+class Subscription:
+    group: str
+    held: int
+    max_held: int
+
+
+@dataclass(frozen=True, slots=True)
+class ConnectedWorker:
+    """`holder` names its stream, as do the descriptions of the machines that it holds."""
+
+    node: str
+    client_id: str
+    holder: str
+    extended: bool
+    subscriptions: list[Subscription]
+
+
+class OverviewOperations(Machines):
+    @operation
+    def list_machines(
+        self,
+        *,
+        group: str | None = None,
+        state: str | None = None,
+        failed: bool = False,
+        error: str | None = None,
+        since: int | None = None,
+        cursor: str | None = None,
+        limit: int = 100,
+    ) -> Steps[Listing]:
+        """A page of the machines that meet every filter. Pass its cursor to get the next.
+
+        They come by group and state, and then newest first. `error` is a cause from `incidents`,
+        or any part of a failure. `since` bounds the time of the latest change. Each `failure`
+        holds only its first line.
+        """
+        for name, text in {"group": group, "state": state, "error": error}.items():
+            if text not in (None, ""):
+                options.text(name, text or "")
+        if since is not None:
+            options.whole("since", since, -options.MAX_INT64, options.MAX_INT64)
+        wanted = extended.Filter(group, state, bool(failed), error, since)
+        limit = options.whole("limit", limit, 1, MAX_PAGE)
+        page = yield from self._look("listMachines", wanted, cursor, limit)
+        return Listing(list(map(read_description, page.machines)), page.cursor)
+
+    @operation
+    def counts(self, *, timed_state: str | None = None) -> Steps[list[Count]]:
+        """How many machines each group has in each state. Those of `timed_state` have `since`."""
+        counts = yield from self._look("getCounts", timed_state)
+        return [Count(it.group, it.state, it.machines, it.since_ms) for it in counts]
+
+    @operation
+    def incidents(self) -> Steps[list[IncidentGroup]]:
+        """The failed machines by group and cause, the most first. It covers up to 50,000."""
+        return [
+            IncidentGroup(it.group, it.cause, it.machines, it.first_ms, it.last_ms, it.example)
+            for it in (yield from self._look("getIncidents"))
+        ]
+
+    @operation
+    def workers(self) -> Steps[list[ConnectedWorker]]:
+        """The workers that are connected to any node."""
+        return list(map(_read_worker, (yield from self._look("getWorkers"))))
+
+    @operation
+    def namespaces(self) -> Steps[list[str]]:
+        """The names of all the server's namespaces."""
+        names: list[str] = yield from self._look("getNamespaces")
+        return names
+
+    def _look(self, method: str, *arguments: object) -> Steps[Any]:
+        request = self._namespace.request(method, *arguments)
+        return (yield from persist(request, Effect.NONE, self._timeout_s))
+
+
+class WatchOperations(Machines):
+    @operation
+    def wait_for_event(self, machine: Reference, after: int) -> Steps[Description]:
+        """Waits on the server until the machine has an event behind `after`, or has ended."""
+        options.whole("after", after, 0, options.MAX_INT64)
+        hold_ms = int(min(_HOLD_S, self._timeout_s / 2) * 1000)
+        while True:
+            found = yield from self._ask(Effect.NONE, "awaitEvent", machine, after, hold_ms)
+            if found.last_event > after or found.label.ended:
+                return read_description(found)
+
+
+def _read_worker(it: Any) -> ConnectedWorker:
+    subscriptions = [
+        Subscription(each.group, each.held, each.max_held) for each in it.subscriptions
+    ]
+    return ConnectedWorker(it.node, it.client_id, it.holder, it.extended, subscriptions)
