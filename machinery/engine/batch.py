@@ -116,6 +116,8 @@ class Batch:
         machine.timer = outcome.timer if outcome.failure is None else None
         if outcome.note is not None:
             machine.note = outcome.note
+        if machine.parent is not None and machine.is_over:
+            machine.spent = True  # a further step in this batch would hide that from its parent
         for send in outcome.sends:
             self.sent.append((machine.version, self._addresser.envelope(send, machine.id)))
         if outcome.once and request is None:

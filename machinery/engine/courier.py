@@ -2,12 +2,16 @@
 
 A message is deleted in the commit of the step that it causes, so it takes effect exactly once. Of
 those from one machine to another, only the oldest is ever under way, so they keep their order. A
-message to a failed machine stays in the store until the machine is repaired.
+message to a failed machine stays in the store until the machine is repaired; only a repair passes.
+
+The courier goes round the mailboxes and takes a handful from each that it is not yet serving. So a
+long or slow line holds up no other, and neither memory nor a read grows with its length.
 """
 
 import asyncio
-from collections import deque
-from contextlib import suppress
+from collections import defaultdict
+from itertools import groupby
+from operator import attrgetter
 
 from machinery.core.errors import (
     Broken,
@@ -17,26 +21,28 @@ from machinery.core.errors import (
     Refused,
     Unavailable,
 )
-from machinery.core.steps import Call, Notice, Repair
+from machinery.core.steps import Repair
 from machinery.engine import letters
 from machinery.engine.engine import Engine
 from machinery.engine.machine import Machine
 from machinery.engine.workbench import Watcher
 from machinery.store.news import News
-from machinery.store.records import Message
+from machinery.store.records import BEFORE_MAILBOXES, GONE, Message
 
-_MAX_HELD = 1024
-_MAX_HELD_BYTES = 32 * 1024 * 1024
-_RETRY_SECONDS = 0.5
+_MAX_HELD, _MAX_HELD_BYTES = 2048, 64 * 1024 * 1024
+_HANDFUL, _HANDFUL_BYTES = 32, 2 * 1024 * 1024
+_MAX_READ = 512
+_RETRY_SECONDS = 1.0
+# An unconfirmed commit sends no news. A look also keeps other nodes from taking the work over.
+_LOOK_SECONDS = 1.0
 
 
 class Courier(Watcher):
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._held: dict[int, int] = {}  # the size of each message in memory, by its id
-        self._routes: dict[tuple[int, int], deque[Message]] = {}
-        # Routes that ended while the store was being read, whose messages may be out of date.
-        self._ended: set[tuple[int, int]] = set()
+        self._serving: set[int] = set()
+        self._held = self._held_bytes = 0
+        self._after = BEFORE_MAILBOXES
         self._look = asyncio.Event()
         self._look.set()
         self._looking = False
@@ -44,24 +50,18 @@ class Courier(Watcher):
 
     @property
     def idle(self) -> bool:
-        return not (self._held or self._looking or self._look.is_set())
+        return not (self._serving or self._looking or self._look.is_set())
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             while True:
+                alarm = asyncio.get_running_loop().call_later(_LOOK_SECONDS, self._look.set)
                 await self._look.wait()
+                alarm.cancel()
                 self._look.clear()
                 self._looking = True
-                for message in await self._read():
-                    # Starts have no order, so each is a route of its own.
-                    route = (message.sender, message.target or -message.id)
-                    if route in self._ended:
-                        continue
-                    self._held[message.id] = len(message.body)
-                    if route not in self._routes:
-                        self._routes[route] = deque()
-                        tasks.create_task(self._travel(route))
-                    self._routes[route].append(message)
+                for mailbox in await self._collect():
+                    tasks.create_task(self._serve(*mailbox))
                 self._looking = False
 
     def heard(self, news: News) -> None:
@@ -69,72 +69,99 @@ class Courier(Watcher):
             self._look.set()
 
     def settled(self, machines: list[Machine]) -> None:
-        if any([m.stored_failure is not None and m.failure is None for m in machines]):  # noqa: C419
-            self._look.set()
-
-    async def _read(self) -> list[Message]:
-        engine, room = self._engine, _MAX_HELD - len(self._held)
-        self._ended.clear()
-        if not room or sum(self._held.values()) > _MAX_HELD_BYTES:
-            return []
-        try:
-            return await engine.store.messages(engine.namespace, list(self._held), room)
-        except Unavailable:
-            asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._look.set)
-            return []
-
-    async def _travel(self, route: tuple[int, int]) -> None:
-        line = self._routes[route]
-        with suppress(_Later):
-            while line:
-                await self._deliver(line[0])
-                del self._held[line.popleft().id]
+        for machine in machines:
+            if machine.stored_failure is not None and (
+                machine.failure is None or machine.label is GONE
+            ):
                 self._look.set()
-        for message in line:
-            del self._held[message.id]
-        del self._routes[route]
-        self._ended.add(route)
+
+    async def _collect(self) -> list[tuple[int, list[Message]]]:
+        """The next mailboxes of the round, and a handful from each."""
+        engine, after = self._engine, self._after
+        room = min(_MAX_HELD - self._held, _MAX_READ) if self._held_bytes < _MAX_HELD_BYTES else 0
+        but = [mailbox for mailbox in self._serving if mailbox > after]
+        try:
+            found = await engine.store.messages(engine.namespace, after, but, _HANDFUL, room)
+        except Unavailable:
+            return []
+        if not room:
+            return []
+        taken = [(at, _handful(list(it))) for at, it in groupby(found, attrgetter("mailbox"))]
+        for mailbox, messages in taken:
+            self._serving.add(mailbox)
+            self._hold(messages, 1)
+        cut_short = len(found) == room or _size(found) > _HANDFUL_BYTES
+        self._after = found[-1].mailbox if cut_short else BEFORE_MAILBOXES
+        if cut_short or after != BEFORE_MAILBOXES:
+            self._look.set()
+        return taken
+
+    def _hold(self, messages: list[Message], sign: int) -> None:
+        self._held += sign * len(messages)
+        self._held_bytes += sign * _size(messages)
+
+    async def _serve(self, mailbox: int, messages: list[Message]) -> None:
+        lines = defaultdict(list)
+        for message in messages:
+            lines[message.sender].append(message)
+        if len(lines) == 1:
+            troubled = await self._travel(messages)
+        else:
+            troubled = any(await asyncio.gather(*map(self._travel, lines.values())))
+        self._hold(messages, -1)
+        if troubled:
+            messages.clear()
+            lines.clear()
+            self._held += 1  # so that resting mailboxes are bounded too
+            await asyncio.sleep(_RETRY_SECONDS)
+            self._held -= 1
+        self._serving.remove(mailbox)
         self._look.set()
+
+    async def _travel(self, line: list[Message]) -> bool:
+        """Stops at the first message that may still be due. Says whether to pause before it."""
+        try:
+            for message in line:
+                await self._deliver(message)
+        except MachineryError as error:
+            return not isinstance(error, MachineFailed)
+        return False
 
     async def _deliver(self, message: Message) -> None:
         letter = letters.read_letter(message.body)
-        try:
-            if message.target is None:
-                await self._start(message.id, letter)
-                return
-            stimulus = letter.notice or (
-                Call(letter.call) if letter.call is not None else Repair(letter.repair or b"")
-            )
-            request = await self._engine.perform(message.target, stimulus, message.id)
-            if request.taken:
-                return
-            hopeless = isinstance(stimulus, Repair) and isinstance(request.error, MachineFailed)
-            if hopeless or isinstance(request.error, MachineNotFound):
-                await self._engine.discard(message.id)
-            elif isinstance(request.error, MachineFailed):
-                raise _Later
-            elif request.error:
-                raise request.error
-        except MachineryError:
-            # Whether it is still due, only the store can say.
-            await asyncio.sleep(_RETRY_SECONDS)
-            raise _Later from None
+        if letter.start is not None:
+            await self._start(message.id, letter)
+            return
+        stimulus = letter.stimulus()
+        request = await self._engine.perform(message.mailbox, stimulus, message.id)
+        if request.taken:
+            return
+        hopeless = isinstance(stimulus, Repair) and isinstance(request.error, MachineFailed)
+        if hopeless or isinstance(request.error, MachineNotFound):
+            await self._engine.discard(message.id)
+        elif request.error:
+            raise request.error
 
     async def _start(self, message_id: int, letter: letters.Letter) -> None:
-        to = letter.reply_to
+        engine, to = self._engine, letter.reply_to
         assert to
         try:
-            started = await self._engine.start(
-                [letter.start or b""], message_id, letters.encode(to)
-            )
+            started = await engine.start([letter.start or b""], message_id, letters.encode(to))
         except (Refused, Broken) as error:
-            notice = Notice(to.name, "refused", reason=str(error))
-        else:
-            if not started.existed:
-                return
-            notice = Notice(to.name, "refused", started[0], reason="a machine has its key already")
-        await self._engine.discard(message_id, [letters.notify(to, notice)])
+            await engine.discard(message_id, [letters.refusal(to, str(error))])
+            return
+        if once := started.existed.get(0):
+            instead = [letters.refusal(to, "a machine has its key already", started[0])]
+            if once.call is not None:
+                instead.append(letters.redirected(engine.namespace, started[0], once.call))
+            await engine.discard(message_id, instead)
 
 
-class _Later(Exception):
-    """The message stays in the store, and with it those behind it."""
+def _size(messages: list[Message]) -> int:
+    return sum(len(message.body) for message in messages)
+
+
+def _handful(messages: list[Message]) -> list[Message]:
+    while len(messages) > 1 and _size(messages) > _HANDFUL_BYTES:
+        messages.pop()
+    return messages

@@ -9,12 +9,16 @@ from collections.abc import Iterator, Mapping
 import msgspec
 from msgspec import Struct
 
-from machinery.core.steps import Notice, Send
+from machinery.core.steps import Call, Notice, Repair, Send
 from machinery.engine.machine import Machine
 from machinery.store.records import GONE
 
 # The namespace of the target, the sender, the target, whether it is for a failed one, the body.
 Envelope = tuple[int, int, int | None, bool, bytes]
+
+# A store drops what a machine sent if it turns that machine's step down. So what the engine sends
+# by itself must not go under the id of a machine that may be in the same commit.
+_NOBODY = 0
 
 
 class Address(Struct, frozen=True):
@@ -31,6 +35,9 @@ class Letter(Struct, frozen=True, omit_defaults=True):
     call: bytes | None = None
     repair: bytes | None = None
     notice: Notice | None = None
+
+    def stimulus(self) -> Call | Repair | Notice:
+        return self.notice or (Repair(self.repair or b"") if self.call is None else Call(self.call))
 
 
 encode = msgspec.msgpack.Encoder().encode
@@ -52,21 +59,33 @@ class Addresser(Struct, frozen=True):
         return namespace, sender, target, send.kind == "repair", encode(letter)
 
 
-def notify(to: Address, notice: Notice) -> Envelope:
-    body = encode(Letter(notice=notice))
-    return to.namespace, notice.machine_id or 0, to.machine_id, False, body
+def refusal(to: Address, reason: str, existing: int | None = None) -> Envelope:
+    return _notify(to, _NOBODY, Notice(to.name, "refused", existing, reason=reason))
+
+
+def redirected(namespace: int, target: int, call: bytes) -> Envelope:
+    """The call that a start turns into if a machine has its key."""
+    return namespace, _NOBODY, target, False, encode(Letter(call=call))
 
 
 def notices(machine: Machine, parent: bytes, last_event: bytes) -> Iterator[Envelope]:
-    """What the machine's staged steps mean to the one that started it."""
-    to, state = read_address(parent), machine.label.state
-    is_new = machine.stored_label is GONE
-    if is_new:
-        yield notify(to, Notice(to.name, "started", machine.id, state))
+    """What the machine's staged steps mean to the one that started it.
+
+    A step that ends or fails such a machine is its last in a batch, so no later one can hide it.
+    """
+    to, child, state = read_address(parent), machine.id, machine.label.state
+    before = machine.stored_label
+    if before is GONE:
+        yield _notify(to, child, Notice(to.name, "started", child, state))
     if machine.label is GONE:
-        yield notify(to, Notice(to.name, "destroyed", machine.id))
+        yield _notify(to, child, Notice(to.name, "destroyed", child, before.state))
     elif machine.failure is not None:
-        if machine.failure != machine.stored_failure:
-            yield notify(to, Notice(to.name, "failed", machine.id, state, machine.failure))
-    elif machine.label.ended and (is_new or not machine.stored_label.ended):
-        yield notify(to, Notice(to.name, "ended", machine.id, state, event=last_event))
+        yield _notify(to, child, Notice(to.name, "failed", child, state, machine.failure))
+    elif machine.label.ended and (
+        before is GONE or not before.ended or machine.stored_failure is not None
+    ):
+        yield _notify(to, child, Notice(to.name, "ended", child, state, event=last_event))
+
+
+def _notify(to: Address, sender: int, notice: Notice) -> Envelope:
+    return to.namespace, sender, to.machine_id, False, encode(Letter(notice=notice))

@@ -73,8 +73,14 @@ class Store(Protocol):
     async def take(self, namespace: int, wants: Sequence[Want]) -> list[list[Position]]:
         """For each want, the first machines that meet it and that no full gate holds back."""
 
-    async def messages(self, namespace: int, but: Collection[int], limit: int) -> list[Message]:
-        """The oldest messages, but for those ids and those that wait for their target's repair."""
+    async def messages(
+        self, namespace: int, after: int, but: Collection[int], each: int, limit: int
+    ) -> list[Message]:
+        """Up to `each` of the oldest messages in each mailbox behind `after`, but for those listed.
+
+        They come in the order of their mailboxes. That of a failed machine gives its oldest repair
+        alone. The list ends early once it holds 16 MiB.
+        """
 
     # Reading
 

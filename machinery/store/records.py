@@ -7,6 +7,7 @@ from msgspec import Struct
 from machinery.core.steps import Label
 
 MAX_INTEGER = 2**63 - 1
+BEFORE_MAILBOXES = -(2**62)
 
 # The label of a machine that does not exist, or no longer does.
 GONE = Label("", "", ended=True)
@@ -55,8 +56,8 @@ class Page(NamedTuple):
 class Message(NamedTuple):
     id: int
     sender: int
-    # None for a message that starts a machine.
-    target: int | None
+    # The id of the target. A message that starts a machine has a mailbox of its own, below 0.
+    mailbox: int
     body: bytes
 
 

@@ -172,9 +172,11 @@ class PostgresStore:
         found = await self._read(sql, namespace, self._marker, rows)
         return [list(zip(ranks, ids, strict=True)) for ranks, ids in found]
 
-    async def messages(self, namespace: int, but: Collection[int], limit: int) -> list[Message]:
-        sql = "SELECT * FROM machinery.due_messages($1, $2, $3, $4)"
-        rows = await self._read(sql, namespace, self._lease.number, list(but), limit)
+    async def messages(
+        self, namespace: int, after: int, but: Collection[int], each: int, limit: int
+    ) -> list[Message]:
+        sql = "SELECT * FROM machinery.due_messages($1, $2, $3, $4, $5, $6)"
+        rows = await self._read(sql, namespace, self._lease.number, after, list(but), each, limit)
         return [Message(*row) for row in rows]
 
     async def describe(self, namespace: int, ids: Sequence[int]) -> list[Record]:

@@ -92,30 +92,27 @@ _LINE = """
     WHERE namespace = ? AND gate = ? AND (holder IS NULL) = 1 AND label_group = ? AND rank < ?
     ORDER BY rank, id LIMIT ?
 """
+# It leaps from mailbox to mailbox, so the length of a line costs nothing.
 _MESSAGES = """
-    SELECT id, sender, target, body FROM messages
-    WHERE namespace = ? AND id NOT IN (SELECT value FROM json_each(?))
-        AND (for_failed OR (SELECT failure FROM machines WHERE id = target) IS NULL)
-    ORDER BY id LIMIT ?
-"""
-_LANE = f"""
-    SELECT {RECORD_COLUMNS} FROM machines INDEXED BY machines_by_label
-    WHERE namespace = ?1 AND state = ?2 AND label_group = ?3 AND (gate IS NULL) = ?4
-"""
-_SCAN = {
-    descending: f"""
-        {_LANE} AND rank = ?5 AND id {beyond} ?6 UNION ALL {_LANE} AND rank {beyond} ?5
-        ORDER BY rank {order}, id {order} LIMIT ?7
-    """
-    for descending, beyond, order in ((False, ">", "ASC"), (True, "<", "DESC"))
-}
-_CAUSES = """
-    SELECT label_group, state, cause, count(*), min(changed_at), max(changed_at), max(id) FROM (
-        SELECT label_group, state, changed_at, id,
-            substr(failure, 1, min(200, instr(failure || char(10), char(10)) - 1)) AS cause
-        FROM machines INDEXED BY machines_by_cause
-        WHERE namespace = ? AND failure IS NOT NULL LIMIT ?
-    ) GROUP BY 1, 2, 3
+    WITH RECURSIVE boxes (box) AS (
+        SELECT ?2
+        UNION ALL
+        SELECT (SELECT min(mailbox) FROM messages WHERE namespace = ?1 AND mailbox > box)
+        FROM boxes WHERE box NOTNULL
+    )
+    SELECT m.id, sender, box, body
+    FROM boxes LEFT JOIN machines AS target ON target.id = box AND +target.namespace = ?1
+    CROSS JOIN messages AS m ON m.id IN (
+        SELECT min(id) FROM messages INDEXED BY messages_for_failed
+        WHERE namespace = ?1 AND mailbox = iif(failure ISNULL, NULL, box) AND for_failed
+        UNION ALL
+        SELECT id FROM (
+            SELECT id FROM messages
+            WHERE namespace = ?1 AND mailbox = iif(failure ISNULL, box, NULL)
+            ORDER BY id LIMIT ?4
+        )
+    )
+    WHERE box > ?2 AND box NOT IN (SELECT value FROM json_each(?3)) LIMIT ?5
 """
 _RESOLVE = f"""
     SELECT {RECORD_COLUMNS} FROM machines
@@ -287,9 +284,12 @@ class SqliteStore:
             found += [row[:2] for place, row in enumerate(line) if 0 < place < row[2] - held]
         return sorted(found)[:limit]
 
-    async def messages(self, namespace: int, but: Collection[int], limit: int) -> list[Message]:
-        parameters = (namespace, _as_json(but), limit)
-        return [Message(*row) for row in self._read(_MESSAGES, *parameters, max_bytes=2**24)]
+    async def messages(
+        self, namespace: int, after: int, but: Collection[int], each: int, limit: int
+    ) -> list[Message]:
+        parameters = (namespace, after, _as_json(but), each, limit)
+        rows = self._read(_MESSAGES, *parameters, max_bytes=2**24)
+        return sorted(map(Message._make, rows), key=lambda it: (it.mailbox, it.id))
 
     async def gauges(self, namespace: int, now: int) -> dict[str, Gauge]:
         try:

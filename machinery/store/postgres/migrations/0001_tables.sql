@@ -93,9 +93,11 @@ CREATE TABLE machinery.messages (
     target bigint,
     namespace int NOT NULL,
     for_failed boolean NOT NULL,
-    body bytea NOT NULL
+    body bytea NOT NULL,
+    mailbox bigint GENERATED ALWAYS AS (coalesce(target, id - (1::bigint << 62))) STORED
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
-CREATE INDEX messages_by_namespace ON machinery.messages (namespace, id);
+CREATE INDEX messages_by_mailbox ON machinery.messages (namespace, mailbox, id);
+CREATE INDEX messages_for_failed ON machinery.messages (namespace, mailbox, id) WHERE for_failed;
 
 -- Each node adds to the rows of its own slot, so that nodes do not queue for one row.
 CREATE TABLE machinery.counts (

@@ -105,27 +105,52 @@ BEGIN
     END LOOP;
 END $$;
 
-CREATE FUNCTION machinery.due_messages(ns int, node bigint, but bigint[], most int)
-RETURNS TABLE (id bigint, sender bigint, target bigint, body bytea) LANGUAGE plpgsql AS $$
+-- It leaps from mailbox to mailbox, so the length of a line costs nothing. A mailbox is asked for as
+-- a range, whose order no plan can get by walking the primary key instead.
+CREATE FUNCTION machinery.due_messages(
+    ns int, node bigint, box bigint, but bigint[], handful int, most int
+) RETURNS TABLE (id bigint, sender bigint, mailbox bigint, body bytea) LANGUAGE plpgsql AS $$
 DECLARE
     now_ms bigint := machinery.now();
+    bytes_left bigint := 2 ^ 24;
+    failed boolean;
 BEGIN
-    PERFORM FROM machinery.messages m WHERE m.namespace = ns ORDER BY m.id LIMIT 1;
+    PERFORM FROM machinery.messages m WHERE m.namespace = ns ORDER BY m.mailbox LIMIT 1;
     IF NOT FOUND THEN
         RETURN;
     END IF;
     PERFORM set_config('synchronous_commit', 'off', true);
     UPDATE machinery.namespaces n SET courier = node, courier_until = now_ms + 2000
     WHERE n.id = ns AND n.courier_until < now_ms + CASE WHEN n.courier = node THEN 1500 ELSE 0 END;
-    RETURN QUERY
-    SELECT d.id, d.sender, d.target, d.body FROM (
-        SELECT m.*, sum(octet_length(m.body)) OVER (ORDER BY m.id) - octet_length(m.body) AS before
-        FROM machinery.messages m
-        WHERE m.namespace = ns AND m.id NOT IN (SELECT unnest(but))
-            AND (SELECT n.courier FROM machinery.namespaces n WHERE n.id = ns) = node
-            AND (m.for_failed OR (SELECT t.failure FROM machinery.machines t WHERE t.id = m.target) IS NULL)
-        ORDER BY m.id LIMIT most
-    ) d WHERE d.before < 2 ^ 24;
+    IF (SELECT n.courier FROM machinery.namespaces n WHERE n.id = ns) <> node THEN
+        RETURN;
+    END IF;
+    WHILE most > 0 LOOP
+        SELECT m.mailbox INTO box FROM machinery.messages m
+        WHERE m.namespace = ns AND m.mailbox > box ORDER BY m.mailbox LIMIT 1;
+        EXIT WHEN NOT FOUND;
+        CONTINUE WHEN box = ANY(but);
+        failed := box > 0 AND EXISTS (
+            SELECT FROM machinery.machines t
+            WHERE t.id = box AND t.namespace + 0 = ns AND t.failure IS NOT NULL
+        );
+        FOR id, sender, mailbox, body IN
+            (SELECT m.id, m.sender, m.mailbox, m.body FROM machinery.messages m
+             WHERE NOT failed AND m.namespace = ns AND m.mailbox BETWEEN box AND box
+             ORDER BY m.mailbox, m.id LIMIT least(handful, most))
+            UNION ALL
+            (SELECT m.id, m.sender, m.mailbox, m.body FROM machinery.messages m
+             WHERE failed AND m.for_failed AND m.namespace = ns AND m.mailbox BETWEEN box AND box
+             ORDER BY m.mailbox, m.id LIMIT 1)
+        LOOP
+            RETURN NEXT;
+            most := most - 1;
+            bytes_left := bytes_left - octet_length(body);
+            IF bytes_left < 0 THEN
+                RETURN;
+            END IF;
+        END LOOP;
+    END LOOP;
 END $$;
 
 -- Positions are drawn in one order and committed in another. Once the commits that were under way

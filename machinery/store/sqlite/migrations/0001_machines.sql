@@ -71,9 +71,11 @@ CREATE TABLE messages (
     sender INTEGER NOT NULL,
     target INTEGER,
     for_failed INTEGER NOT NULL,
-    body BLOB NOT NULL
+    body BLOB NOT NULL,
+    mailbox INTEGER AS (coalesce(target, id - (1 << 62)))
 );
-CREATE INDEX messages_by_namespace ON messages (namespace);
+CREATE INDEX messages_by_mailbox ON messages (namespace, mailbox);
+CREATE INDEX messages_for_failed ON messages (namespace, mailbox) WHERE for_failed;
 
 CREATE TABLE counts (
     namespace INTEGER NOT NULL,

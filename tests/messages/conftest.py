@@ -1,0 +1,18 @@
+import pytest
+
+from machinery.engine import courier
+from tests.messages.post import Post
+from tests.store.databases import new_database, pytest_pyfunc_call
+
+__all__ = ["new_database", "pytest_pyfunc_call"]
+
+
+@pytest.fixture(autouse=True)
+def short_pauses(monkeypatch):
+    monkeypatch.setattr(courier, "_RETRY_SECONDS", 0.02)
+    monkeypatch.setattr(courier, "_LOOK_SECONDS", 0.1)
+
+
+@pytest.fixture(params=[True, False], ids=["inline", "awaited"])
+def post(request, new_database):
+    return Post(new_database(), inline=request.param)

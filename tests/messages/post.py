@@ -1,0 +1,212 @@
+"""Two namespaces on one store, whose machines do what each message's orders say."""
+
+import asyncio
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from machinery.core.steps import wall_clock
+from machinery.engine.automaton import Automaton
+from machinery.engine.engine import Engine
+from machinery.kit import (
+    CallMachine,
+    Event,
+    Label,
+    Machine,
+    Once,
+    Refused,
+    RepairMachine,
+    StartMachine,
+    Unavailable,
+)
+from machinery.kit.processor import KitProcessor
+from tests.engine.rig import LARGE_CACHE, FaultyStore, answers
+from tests.support.waiting import PATIENCE_SECONDS
+
+
+class Orders(Struct, forbid_unknown_fields=True):
+    """Each entry of `send` is a kind, a machine's id or name, its orders, and a namespace."""
+
+    say: str = ""
+    send: list[tuple[str, Any, dict, str | None]] = []
+    tag: str | None = None
+    key: str | None = None
+    fail: str | None = None
+    end: bool = False
+    raises: str | None = None
+
+
+class Did(Event):
+    say: str = ""
+    tag: str | None = None
+    fail: str | None = None
+    end: bool = False
+
+
+class Heard(Event):
+    name: str
+    what: str
+    machine_id: int | None
+    state: str
+    reason: str
+    last: str
+
+
+class Relays(Machine[Did]):
+    def __init__(self):
+        self.away = set()  # orders that say one of these cannot be decided now
+
+    def start(self, machine_id, arg: Orders, now):
+        once = [Once(arg.key, {"say": f"{arg.say} again"})] if arg.key else []
+        return self._obey(arg) + once
+
+    def call(self, state, call: Orders, now):
+        return self._obey(call), {}
+
+    def repair(self, state, arg: Orders, now):
+        return self._obey(arg)
+
+    def notice(self, state, notice, now):
+        last = notice.event.decode()
+        return [
+            Heard(notice.name, notice.what, notice.machine_id, notice.state, notice.reason, last)
+        ]
+
+    def _obey(self, orders):
+        if orders.say in self.away:
+            raise Unavailable("away")
+        if orders.raises:
+            raise {"refused": Refused, "broken": ValueError}[orders.raises](orders.say)
+        kinds = {"start": StartMachine, "call": CallMachine, "repair": RepairMachine}
+        effects = [kinds[kind](*rest) for kind, *rest in orders.send]
+        return [Did(orders.say, orders.tag, orders.fail, orders.end), *effects]
+
+    def apply(self, state, event: Did | Heard) -> Did:
+        return event if isinstance(event, Did) else state
+
+    def tag(self, state, event):
+        return event.tag if isinstance(event, Did) else None
+
+    def label(self, state):
+        return Label("", "over" if state.end else "on", ended=state.end)
+
+    def failure(self, state):
+        return state.fail
+
+
+def start(name, to="b", **orders):
+    return "start", name, orders, to
+
+
+def call(machine, to="b", **orders):
+    return "call", int(machine), orders, to
+
+
+def repair(machine, to="b", **orders):
+    return "repair", int(machine), orders, to
+
+
+class Awaited:
+    """Takes each step in a task, as a remote processor does. `gate` holds up slow machines."""
+
+    inline = False
+
+    def __init__(self, processor):
+        self._processor = processor
+        self.gate = asyncio.Event()
+
+    async def step(self, memory, stimulus, now, snapshot_wanted=False):
+        await (self.gate.wait() if "slow" in repr(stimulus)[:40] else asyncio.sleep(0))
+        return self._processor.step(memory, stimulus, now, snapshot_wanted)
+
+
+class Side:
+    def __init__(self, automaton):
+        self.automaton = automaton
+
+    async def start(self, *send, **orders):
+        return (await self.automaton.start([msgspec.json.encode({"send": send} | orders)]))[0]
+
+    async def call(self, machine, *send, **orders):
+        await self.automaton.call(machine, msgspec.json.encode({"send": send} | orders))
+
+    async def repair(self, machine, **orders):
+        await self.automaton.repair(machine, msgspec.json.encode(orders))
+
+    async def events(self, machine):
+        bodies = await self.automaton.history(machine, None, None, 2**30)
+        return list(map(msgspec.json.decode, bodies))
+
+    async def said(self, machine):
+        return [event["say"] for event in await self.events(machine) if "say" in event]
+
+    async def heard(self, machine, *fields):
+        notices = [event for event in await self.events(machine) if event["event"] == "heard"]
+        return [tuple(notice[field] for field in fields) for notice in notices]
+
+
+class CountingStore(FaultyStore):
+    messages_read = 0
+
+    async def messages(self, *arguments):
+        found = await self._store.messages(*arguments)
+        self.messages_read += len(found)
+        return found
+
+
+class Post:
+    """`a` and `b` are the namespaces, unless `machines` names others."""
+
+    def __init__(self, open_store, *, inline=True, machines=None):
+        self._open_store = open_store
+        self.relays = Relays()
+        machines = machines or {"a": self.relays, "b": self.relays}
+        self.processors = {
+            name: KitProcessor(machine) if inline else Awaited(KitProcessor(machine))
+            for name, machine in machines.items()
+        }
+
+    async def __aenter__(self):
+        self.store = store = CountingStore(await self._open_store())
+        self._numbers = {name: await store.namespace(name) for name in self.processors}
+        self._automata, self._tasks = [], [asyncio.create_task(store.run())]
+        for name, number in self._numbers.items():
+            processor = self.processors[name]
+            engine = Engine(
+                store, number, processor, wall_clock, LARGE_CACHE, namespaces=self._numbers
+            )
+            self._automata.append(automaton := Automaton(engine))
+            setattr(self, name, Side(automaton))
+            self._tasks += map(asyncio.create_task, (engine.run(), automaton.courier.run()))
+        return self
+
+    async def __aexit__(self, *_):
+        for task in self._tasks:
+            task.cancel()
+        endings = await answers(*self._tasks)
+        await self.store.close()
+        for ending in endings:
+            if not isinstance(ending, asyncio.CancelledError):
+                raise ending
+
+    async def settle(self):
+        """Returns once no message is due or under way."""
+
+        async def quiet():
+            commits = len(self.store.commits)
+            for number in self._numbers.values():
+                if not self._idle() or await self.store._store.messages(number, -(2**62), [], 1, 1):
+                    return False
+            return self._idle() and commits == len(self.store.commits)
+
+        await soon(quiet)
+
+    def _idle(self):
+        return all(automaton.idle for automaton in self._automata)
+
+
+async def soon(probe):
+    async with asyncio.timeout(2 * PATIENCE_SECONDS):
+        while not await probe():  # noqa: ASYNC110
+            await asyncio.sleep(0.005)
