@@ -15,7 +15,7 @@ from machinery.engine.batch import Batch
 from machinery.engine.machine import Machine, Request
 from machinery.engine.stepper import Stepper
 from machinery.engine.workbench import Workbench
-from machinery.store.changes import Crowded, Name, NamesTaken
+from machinery.store.changes import Crowded, Name, NamesTaken, Overtaken
 from machinery.store.records import Record
 
 
@@ -51,6 +51,10 @@ class Committer:
             self._settle_names(owners)
         except Crowded as crowded:
             conflicts.settle_entries(batch, crowded)
+            self._reopen(batch)
+            bench.relabelled += batch.machines
+        except Overtaken as overtaken:
+            conflicts.settle_races(batch, overtaken)
             self._reopen(batch)
             bench.relabelled += batch.machines
         else:

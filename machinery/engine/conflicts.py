@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from machinery.core.errors import Barred, MachineFailed, MachineryError
+from machinery.core.errors import Barred, MachineFailed, MachineryError, Unavailable
 from machinery.core.steps import Call
 from machinery.engine.batch import Batch, Claim, Entry
 from machinery.engine.machine import Machine
-from machinery.store.changes import Crowded, Name
+from machinery.store.changes import Crowded, Name, Overtaken
 
 
 def has_repeated_names(batch: Batch) -> bool:
@@ -54,14 +54,20 @@ def settle_tags(batch: Batch, stored_owners: Mapping[str, Machine], now: int) ->
 
 
 def settle_entries(batch: Batch, crowded: Crowded) -> None:
-    """Bars the latest steps that entered a group or gate in excess."""
+    """Bars the steps that entered a group or gate in excess, from the end of the line.
+
+    The order of the steps would not do: a machine that had to be loaded steps late, and so would
+    lose every race.
+    """
     groups, gates = Counter(crowded.groups), Counter(crowded.gates)
     barred: dict[int, Entry] = {}
-    for entry in reversed(batch.entries):
+    in_line = sorted(batch.entries, key=lambda entry: (entry.label.rank, entry.machine.id))
+    for entry in reversed(in_line):
         # The store judges by the label that the machine ends up with.
         label = entry.machine.label
         if groups[label.group] > 0 or (label.gate is not None and gates[label.gate] > 0):
-            barred[entry.machine.id] = entry
+            other = barred.get(entry.machine.id, entry)
+            barred[entry.machine.id] = other if other.version < entry.version else entry
             groups[label.group] -= 1
             if label.gate is not None:
                 gates[label.gate] -= 1
@@ -75,6 +81,26 @@ def settle_entries(batch: Batch, crowded: Crowded) -> None:
             machine.failure, machine.note = entry.failure, entry.note
             request.response, request.error, request.taken = None, error, False
     _withdraw_starts(batch, starts, error)
+
+
+def settle_races(batch: Batch, overtaken: Overtaken) -> None:
+    """Drops the messages that are gone. Their machines and the linked ones step again."""
+    error = Unavailable("another node has delivered the message")
+    late = [request for request in batch.requests if request.message in overtaken.messages]
+    ids = batch.linked | {request.machine_id for request in late}
+    batch.linked = set()
+    for errand in batch.errands:
+        if errand.message in overtaken.messages:
+            errand.withdrawn, errand.error = True, error
+            ids.update(machine.id for machine in errand.machines)
+    _withdraw_starts(batch, ids, None)
+    machines = {machine.id: machine for machine in batch.machines if machine.id in ids}
+    batch.withdraw(machines.values())
+    for request in late:
+        if waiting := machines[request.machine_id].waiting:
+            waiting.remove(request)
+        request.error = error
+    batch.requests += late
 
 
 def _withdraw_starts(batch: Batch, machine_ids: set[int], error: MachineryError | None) -> None:

@@ -41,7 +41,8 @@ class Stepper:
         self._bench = bench
         self._decider = decider
         self._inline = decider.inline
-        self._claim_ms = _CLAIM_MARGIN_MS + (0 if decider.inline else step_timeout_ms)
+        # A step may wait that long for its turn at the processor, and then for the answer.
+        self._claim_ms = _CLAIM_MARGIN_MS + (0 if decider.inline else 2 * step_timeout_ms)
 
     async def run(self) -> None:
         bench = self._bench

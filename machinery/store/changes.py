@@ -57,6 +57,13 @@ class NamesTaken(Exception):
     """A tag or key of the commit has an owner already."""
 
 
+class Overtaken(Exception):
+    """Another node has delivered these messages, or changed one of the linked machines."""
+
+    def __init__(self, messages: Collection[int]) -> None:
+        self.messages = messages
+
+
 class Crowded(Exception):
     """The commit has this many entries too many, by group and by gate."""
 

@@ -61,8 +61,8 @@ class Store(Protocol):
     async def commit(self, namespace: int, changes: Changes) -> Collection[int]:
         """Makes the changes durable, but for the machines that another node changed or claimed.
 
-        Returns the ids of those. After `NamesTaken`, `Crowded` or `Unavailable` nothing is stored;
-        after `OutcomeUnknown` it may be.
+        Returns the ids of those. After `NamesTaken`, `Crowded`, `Overtaken` or `Unavailable`
+        nothing is stored. After `OutcomeUnknown` it may be, but not behind a later commit.
         """
 
     # Work that waits. What one node is given here, the others are not given for a moment.

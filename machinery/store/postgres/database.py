@@ -5,7 +5,10 @@ mode works as well as a direct connection.
 """
 
 import asyncio
+import re
+from collections import deque
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import asyncpg
@@ -27,11 +30,44 @@ _OPTIONS: dict[str, Any] = {
 _CONNECTION_LOST, _ROLLED_BACK, _SHUTTING_DOWN, _READ_ONLY = "08", "40", "57", "25"
 
 
+class _Hosts:
+    """Finds the primary among the hosts of a URL, beginning where it was last found.
+
+    asyncpg would spend all its time on a first host that is silent, and give up at one that is
+    starting or stopping. Those are the very states in which a failover leaves the old primary.
+    """
+
+    def __init__(self, url: str) -> None:
+        parts = re.fullmatch(r"(.*?://(?:[^/?]*@)?)([^/?]*)(.*)", url, re.DOTALL)
+        start, hosts, end = parts.groups() if parts else (url, "", "")
+        self._urls = deque(start + host + end for host in hosts.split(","))
+
+    async def connect(self, *_: object, **_pool_options: object) -> "asyncpg.Connection[Any]":
+        failures = []
+        for url in list(self._urls):
+            try:
+                connection: asyncpg.Connection[Any] = await asyncpg.connect(url, **_OPTIONS)
+            except BaseException as error:  # a caller that runs out of time moves the search on too
+                if self._urls[0] == url:
+                    self._urls.rotate(-1)
+                if not isinstance(error, FAILURES):
+                    raise
+                failures.append(error)
+            else:
+                return connection
+        # A wrong password on the primary says more than a standby that is no primary.
+        raise next((it for it in failures if isinstance(it, asyncpg.PostgresError)), failures[0])
+
+
+# All connections to a URL share what the last one found out.
+_hosts = cache(_Hosts)
+
+
 async def connect(url: str) -> "asyncpg.Connection[Any]":
     """A connection outside the pool. Raises `CannotStart`, and never quotes the URL."""
     try:
-        connection: asyncpg.Connection[Any] = await asyncpg.connect(url, **_OPTIONS)
-    except (ValueError, IndexError):
+        connection = await _hosts(url).connect()
+    except (ValueError, IndexError, OverflowError):
         raise CannotStart("the postgresql:// URL is malformed") from None
     except FAILURES as error:
         raise CannotStart(f"cannot connect to PostgreSQL: {describe(error)}") from None
@@ -53,7 +89,7 @@ class Database:
 
         return cls(
             await asyncpg.create_pool(
-                url, min_size=0, max_size=_CONNECTIONS, reset=leave_as_it_is, **_OPTIONS
+                min_size=0, max_size=_CONNECTIONS, connect=_hosts(url).connect, reset=leave_as_it_is
             )
         )
 
@@ -81,6 +117,8 @@ class Database:
                     return await connection.fetch(sql, *arguments)
             except FAILURES as error:
                 kind = (getattr(error, "sqlstate", None) or _CONNECTION_LOST)[:2]
+                if getattr(error, "severity_en", None) in ("FATAL", "PANIC"):
+                    kind = _CONNECTION_LOST  # a full disk, say, can strike within the commit
                 if kind in (_CONNECTION_LOST, _SHUTTING_DOWN, _READ_ONLY):
                     _abandon(connection)
                     await self._pool.expire_connections()  # the others lead to the same server
@@ -93,7 +131,8 @@ class Database:
                 _abandon(connection)
                 raise
             finally:
-                await self._pool.release(connection)
+                with suppress(*FAILURES):  # closing an expired connection can fail
+                    await self._pool.release(connection)
 
 
 def _abandon(connection: Any) -> None:

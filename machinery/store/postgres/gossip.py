@@ -15,7 +15,7 @@ import msgspec
 from machinery.core.errors import CannotStart, Unavailable
 from machinery.store.changes import Staged
 from machinery.store.news import EVERYTHING, Bulletin, News
-from machinery.store.postgres.database import FAILURES, Database, connect
+from machinery.store.postgres.database import FAILURES, Database, connect, describe
 from machinery.store.postgres.lease import Lease
 
 log = logging.getLogger(__name__)
@@ -49,6 +49,7 @@ class Gossip:
         self._bulletin = bulletin
         self._unsent: list[str] = []
         self._has_unsent = asyncio.Event()
+        self._is_deaf = False
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -94,7 +95,9 @@ class Gossip:
             try:
                 await self._listen()
             except (CannotStart, *FAILURES) as error:
-                log.debug("not listening for news: %s", error)
+                if not self._is_deaf:
+                    log.warning("cannot listen for news, and polls meanwhile: %s", describe(error))
+                self._is_deaf = True
             await asyncio.sleep(_POLL_SECONDS)
 
     async def _listen(self) -> None:
@@ -102,6 +105,9 @@ class Gossip:
         try:
             async with asyncio.timeout(_CHECK_SECONDS):
                 await connection.add_listener(_CHANNEL, self._hear)
+            if self._is_deaf:
+                log.info("listening for news again")
+            self._is_deaf = False
             while True:
                 await asyncio.sleep(_CHECK_SECONDS)
                 await connection.execute(f"LISTEN {_CHANNEL}", timeout=_CHECK_SECONDS)

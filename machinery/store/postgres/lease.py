@@ -2,7 +2,10 @@
 
 A node is gone once its lease row is. Another node deletes a row that has not been renewed, but only
 after it has itself reached the database for that long without a break. So an outage, which stops
-all renewals alike, makes no node look dead.
+all renewals alike, makes no node look dead. A node that is gone commits nothing until it is back.
+
+The row also holds the node's epoch. Raising it keeps out a commit that the node has given up on,
+which could otherwise arrive late and take effect after everyone has seen that it did not.
 """
 
 import asyncio
@@ -13,8 +16,8 @@ from contextlib import suppress
 from machinery.core.errors import Unavailable
 from machinery.store.health import Health
 from machinery.store.postgres.database import Database
+from machinery.store.postgres.schema import LEASE_MS, MIGRATIONS
 
-LEASE_MS = 10_000
 _BEAT_SECONDS = 1.0
 # A longer gap between two beats is a break, whether the database or this process stood still.
 _BREAK_SECONDS = 4.0
@@ -27,6 +30,7 @@ _LOOK = """
 class Lease:
     def __init__(self, database: Database, health: Health) -> None:
         self.number = secrets.randbits(32)
+        self.epoch = 0
         self.has_peers = False
         self._database = database
         self._health = health
@@ -54,10 +58,19 @@ class Lease:
             self._health.breaks += 1
         self._last_beat = began
         may_judge = (began - self._unbroken_since) * 1000 >= LEASE_MS
-        sql = "SELECT machinery.beat($1, $2)"
-        lease_ms = LEASE_MS if may_judge else None
-        await self._database.read(sql, self.number, lease_ms, seconds=_BREAK_SECONDS)
+        await self._renew(LEASE_MS if may_judge else None)
         await self.nodes()
+
+    async def fence(self, namespace: int) -> None:
+        """Returns once each commit of an earlier epoch has either taken effect or never will."""
+        await self._renew(None)
+        sql = "SELECT machinery.outwait_commits($1)"
+        await self._database.read(sql, namespace, seconds=_BREAK_SECONDS)
+
+    async def _renew(self, lease_ms: int | None) -> None:
+        sql = "SELECT machinery.beat($1, $2, $3, $4)"
+        arguments = (self.number, self.epoch, len(MIGRATIONS), lease_ms)
+        await self._database.read(sql, *arguments, seconds=_BREAK_SECONDS)
 
     async def nodes(self) -> list[int]:
         asked = time.monotonic_ns()

@@ -12,6 +12,11 @@ from machinery.core.errors import CannotStart
 from machinery.store.postgres.database import FAILURES, connect, describe
 
 MIGRATIONS = sorted((files(__package__) / "migrations").iterdir(), key=lambda file: file.name)
+LEASE_MS = 10_000
+LIVE_NODES = f"""
+    SELECT count(*) FROM machinery.nodes
+    WHERE seen_at > date_part('epoch', clock_timestamp()) * 1000 - {LEASE_MS}
+"""
 
 _OLDEST_SERVER = 14
 _PREPARE = """
@@ -38,6 +43,8 @@ async def migrate(url: str) -> tuple[int, int]:
             for number, migration in enumerate(MIGRATIONS[version:], start=version + 1):
                 sql = migration.read_text(encoding="utf-8")
                 usable_from = int(re.findall(r"\d+", sql)[0])
+                if version:
+                    await _spare_running_nodes(connection, number, usable_from)
                 await connection.execute(sql)
                 await connection.execute(
                     "UPDATE machinery.schema SET version = $1, usable_from = $2",
@@ -49,6 +56,14 @@ async def migrate(url: str) -> tuple[int, int]:
     finally:
         connection.terminate()
     return version, max(version, len(MIGRATIONS))
+
+
+async def _spare_running_nodes(connection: Any, version: int, usable_from: int) -> None:
+    if count := await connection.fetchval(f"{LIVE_NODES} AND knows < $1", usable_from):
+        raise CannotStart(
+            f"schema version {version} cannot be used by {count} of the running nodes;"
+            f" stop those that do not know version {usable_from} first"
+        )
 
 
 async def _version(connection: Any) -> int:

@@ -3,11 +3,12 @@
 import asyncio
 import json
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import Any
 
-from machinery.core.errors import CannotStart, Unavailable
+from machinery.core.errors import CannotStart, OutcomeUnknown, Unavailable
 from machinery.core.steps import Clock, History
-from machinery.store.changes import Changes, Crowded, Name, NamesTaken
+from machinery.store.changes import Changes, Crowded, Name, NamesTaken, Overtaken
 from machinery.store.health import Health
 from machinery.store.news import Bulletin, News
 from machinery.store.postgres import surveys
@@ -36,8 +37,8 @@ from machinery.store.records import (
     Want,
 )
 
-_COMMIT = "SELECT * FROM machinery.commit($1,$2,$3,$4,$5,$6,$7,$8,$9,$10,$11,$12,$13)"
-_CROWDED = "MC001"
+_COMMIT = "SELECT * FROM machinery.commit($1,$2,$3,$4,$5,$6,$7,$8,$9,$10,$11,$12,$13,$14)"
+_CROWDED, _OVERTAKEN = "MC001", "MC002"
 _BYTES_BEFORE = "sum(octet_length(body)) OVER (ORDER BY {}) - octet_length(body) AS before"
 _EVENTS = f"""
     SELECT body FROM (
@@ -85,6 +86,8 @@ class PostgresStore:
         self._lease = Lease(database, self.health)
         self._gossip = Gossip(database, listen_url, self._lease, self.bulletin)
         self._ids = Ids(database)
+        # Namespaces in which a commit that this node has given up on may still take effect.
+        self._in_doubt: set[int] = set()
         self.node = _node_name(self._lease.number)
         self.clock: Clock = self._lease.clock
 
@@ -133,11 +136,14 @@ class PostgresStore:
     async def commit(self, namespace: int, changes: Changes) -> Collection[int]:
         if not changes.writes and not changes.read:
             return ()
+        if namespace in self._in_doubt:
+            await self._end_doubt(namespace)
         try:
             [(stale, heads)] = await (self._database.write if changes.writes else self._read)(
                 _COMMIT,
                 namespace,
                 self._lease.number,
+                self._lease.epoch,
                 changes.since,
                 sorted(map(step_of, changes.written)),
                 [(machine.id, machine.stored_version) for machine in changes.read],
@@ -152,6 +158,12 @@ class PostgresStore:
             )
         except Unavailable as error:
             raise _refusal(error.__cause__) or error from None
+        except OutcomeUnknown:
+            self._lease.epoch += 1
+            self._in_doubt.add(namespace)
+            with suppress(Unavailable):  # now if possible, since callers may look on any node
+                await self._end_doubt(namespace)
+            raise
         opened = [(group.decode(), state.decode(), rank, at) for group, state, rank, at in heads]
         if opened:
             self.bulletin.publish(namespace, News(waiting=opened))
@@ -160,6 +172,10 @@ class PostgresStore:
         for addressed in {message[0] for message in changes.sent}:
             self._tell_all(addressed, News(messages=True))
         return list(stale)
+
+    async def _end_doubt(self, namespace: int) -> None:
+        await self._lease.fence(namespace)
+        self._in_doubt.discard(namespace)
 
     async def timers(self, namespace: int, now: int, limit: int) -> list[tuple[int, int]]:
         sql = "SELECT machinery.timers($1, $2, $3, $4)"
@@ -285,7 +301,10 @@ def _node_name(number: int) -> str:
 def _refusal(error: Any) -> Exception | None:
     if getattr(error, "constraint_name", None) == "names_pkey":
         return NamesTaken()
-    if getattr(error, "sqlstate", None) != _CROWDED:
+    sqlstate = getattr(error, "sqlstate", None)
+    if sqlstate == _OVERTAKEN:
+        return Overtaken(json.loads(error.detail))
+    if sqlstate != _CROWDED:
         return None
     groups, gates = (
         {bytes.fromhex(name).decode(): int(excess) for name, excess in excesses.items()}

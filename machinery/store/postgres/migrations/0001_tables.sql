@@ -14,6 +14,10 @@ CREATE TABLE machinery.namespaces (
 CREATE TABLE machinery.nodes (
     id bigint PRIMARY KEY,
     seen_at bigint NOT NULL,
+    -- The node has given up on the commits that it sent in earlier epochs.
+    epoch bigint NOT NULL,
+    -- The latest schema version that its release knows.
+    knows int NOT NULL,
     report bytea
 );
 
@@ -104,7 +108,7 @@ CREATE TABLE machinery.counts (
     machines bigint NOT NULL,
     held bigint NOT NULL,
     namespace int NOT NULL,
-    slot int NOT NULL,
+    slot int NOT NULL DEFAULT 0,
     label_group bytea NOT NULL,
     state bytea NOT NULL,
     PRIMARY KEY (namespace, label_group, state, slot)

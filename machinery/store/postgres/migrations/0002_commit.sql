@@ -148,6 +148,7 @@ END $$;
 CREATE FUNCTION machinery.commit(
     ns int,
     node bigint,
+    node_epoch bigint,
     since bigint,
     steps machinery.step[],  -- in the order of their ids, in which their rows are locked
     seen machinery.pair[],  -- machine id, version
@@ -166,12 +167,16 @@ DECLARE
     own_slot int := node % 16;
     now_ms bigint := machinery.now();
     ruled bytea[] := '{}';
-    deleted bigint;
+    missing bigint[];
 BEGIN
     IF current_setting('synchronous_commit') = 'off' THEN
         PERFORM set_config('synchronous_commit', 'on', true);
     END IF;
     PERFORM pg_advisory_xact_lock_shared(machinery.lock(ns, own_slot));
+    -- Behind the lock: a commit either sees a new epoch, or is among those that are outwaited.
+    IF NOT EXISTS (SELECT FROM machinery.nodes WHERE id = node AND epoch <= node_epoch) THEN
+        RAISE SQLSTATE 'MC003' USING MESSAGE = 'this node was out of touch with it';
+    END IF;
     IF EXISTS (SELECT FROM machinery.rules WHERE namespace = ns) THEN
         ruled := ARRAY(
             SELECT label_group FROM machinery.rules WHERE namespace = ns AND label_group =
@@ -191,7 +196,9 @@ BEGIN
             taken_by = NULL, taken_until = NULL, claimed_by = NULL, claimed_until = NULL
         FROM unnest(steps) s
         WHERE s.stored_version > 0 AND m.id = s.id AND m.version = s.stored_version
-            AND (m.claimed_by IS NULL OR m.claimed_by = node OR m.claimed_until < now_ms)
+            -- A tag conflict fails a machine whatever it is doing.
+            AND (m.claimed_by IS NULL OR m.claimed_by = node OR m.claimed_until < now_ms
+                OR m.id = ANY(linked))
         RETURNING m.id
     )
     SELECT ARRAY(
@@ -209,7 +216,8 @@ BEGIN
 
     IF cardinality(stale) > 0 THEN
         IF stale && linked THEN
-            RAISE SQLSTATE 'MC002' USING MESSAGE = 'another node changed a machine in a tag conflict';
+            RAISE SQLSTATE 'MC002' USING MESSAGE = 'another node changed a machine in a tag conflict',
+                DETAIL = '[]';
         END IF;
         steps := ARRAY(SELECT x FROM unnest(steps) x WHERE x.id <> ALL(stale));
         new_events := ARRAY(SELECT x FROM unnest(new_events) x WHERE x.machine <> ALL(stale));
@@ -251,10 +259,14 @@ BEGIN
         SELECT * FROM unnest(sent);
     END IF;
     IF cardinality(consumed) > 0 THEN
-        DELETE FROM machinery.messages m USING unnest(consumed) c WHERE m.id = c.id;
-        GET DIAGNOSTICS deleted = ROW_COUNT;
-        IF deleted < cardinality(consumed) THEN
-            RAISE SQLSTATE 'MC002' USING MESSAGE = 'another node delivered a message first';
+        WITH deleted AS (
+            DELETE FROM machinery.messages m USING unnest(consumed) c WHERE m.id = c.id
+            RETURNING m.id
+        )
+        SELECT ARRAY(SELECT id FROM unnest(consumed) EXCEPT SELECT id FROM deleted) INTO missing;
+        IF cardinality(missing) > 0 THEN
+            RAISE SQLSTATE 'MC002' USING MESSAGE = 'another node delivered a message first',
+                DETAIL = to_json(missing);
         END IF;
     END IF;
     IF cardinality(new_snapshots) > 0 THEN
