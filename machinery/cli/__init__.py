@@ -11,6 +11,8 @@ _COMMANDS = {
     "serve": "machinery.cli.serve:serve",
     "processor": "machinery.cli.processor:processor",
     "worker": "machinery.cli.worker:worker",
+    "migrate": "machinery.cli.migrate:migrate",
+    "copy": "machinery.cli.copy:copy",
     "demo": "machinery.cli.demo:demo",
 }
 
