@@ -4,12 +4,11 @@ import uuid
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import databases
 from tests.support.server import Server
 from tests.support.stream import JobStream
 from tests.support.thrift import Jobs
 
-pytest_plugins = ["tests.support.needs"]
+pytest_plugins = ["tests.support.databases", "tests.support.needs"]
 
 settings.register_profile(
     "seeded",
@@ -19,9 +18,6 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
-
-pytest_addoption = databases.add_option
-pytest_configure = databases.configure
 
 
 @pytest.fixture

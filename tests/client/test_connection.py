@@ -172,6 +172,7 @@ def test_a_wait_outlasts_a_crash_of_the_server(connect, server, pool):
     assert result.result() == {"n": 1}
 
 
+@pytest.mark.sqlite
 def test_a_job_whose_machine_was_failed_from_outside_is_an_incident(connect, server):
     key = connect(server.thrift).submit("a")
     server.stop()

@@ -42,6 +42,7 @@ def test_a_restart_ends_the_streams_and_tokens_go_on(server, jobs, open_stream, 
 
 
 @pytest.mark.needs("linux")
+@pytest.mark.sqlite
 def test_a_step_that_the_store_cannot_confirm_gets_code_3_and_can_be_repeated(
     server, jobs, open_stream, stream
 ):
@@ -65,6 +66,7 @@ def test_a_step_that_the_store_cannot_confirm_gets_code_3_and_can_be_repeated(
 
 
 @pytest.mark.needs("linux")
+@pytest.mark.sqlite
 def test_nothing_is_delivered_before_it_is_durable_and_nothing_stays_stranded(
     server, jobs, open_stream, stream
 ):

@@ -34,6 +34,7 @@ def refusal(tmp_path):
     return refusal
 
 
+@pytest.mark.sqlite
 def test_a_second_server_on_the_same_file_is_refused_under_any_name(
     server, jobs, refusal, tmp_path
 ):
@@ -74,6 +75,7 @@ def test_a_bad_setting_is_refused_by_name(refusal):
     assert refusal(MACHINERY_MAX_RETRIES="many\nmore").startswith("MACHINERY_MAX_RETRIES cannot be")
 
 
+@pytest.mark.sqlite
 def test_a_server_takes_its_options_variables_and_file(tmp_path, monkeypatch):
     config = 'database = "beaten.db"\nmax_retries = 7\ndefault_retries = 2'
     (tmp_path / "machinery.toml").write_text(config)

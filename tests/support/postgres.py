@@ -7,9 +7,22 @@ import signal
 import socket
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 from tests.support.waiting import PATIENCE_SECONDS, eventually
+
+_PGBOUNCER = """
+[databases]
+* = host=127.0.0.1 port={target} user=postgres
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = {port}
+unix_socket_dir =
+auth_type = any
+pool_mode = transaction
+default_pool_size = 3
+"""
 
 
 def find_binaries():
@@ -17,6 +30,10 @@ def find_binaries():
     found = Path("/usr/lib/postgresql").glob("*/bin/initdb")
     newest = max(found, key=lambda path: float(path.parts[-3]), default=shutil.which("initdb"))
     return Path(newest).resolve().parent if newest else None
+
+
+def find_pgbouncer():
+    return shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
 
 
 def free_port():
@@ -67,10 +84,36 @@ class Postgres:
 
         def ready():
             assert self.process.poll() is None, self.log
-            return "ready to accept connections" in self.log[seen:]
+            return "ready to accept" in self.log[seen:]
 
         eventually(ready)
         return self
+
+    def standby(self, **settings):
+        """A server that is not started yet, and that will stream from this one."""
+        standby = Postgres(self.directory.parent, **settings)
+        standby._run("pg_basebackup", "-d", self.url, "-R", "--checkpoint=fast", "--no-sync")
+        assert standby.process.wait() == 0, standby.log
+        return standby
+
+    @contextmanager
+    def pooler(self):
+        """Yields the address of a PgBouncer in transaction mode, with few connections to share."""
+        port, config = free_port(), self.directory / "pgbouncer.ini"
+        config.write_text(_PGBOUNCER.format(port=port, target=self.port))
+        log = self.directory / f"pgbouncer-{port}.log"
+        with log.open("w") as file:
+            process = subprocess.Popen([find_pgbouncer(), config], stderr=file, **self._identity)
+        try:
+            eventually(lambda: "process up" in log.read_text())
+            yield f"127.0.0.1:{port}"
+        finally:
+            process.kill()
+            process.wait()
+
+    @property
+    def is_running(self):
+        return self.process is not None and self.process.poll() is None
 
     def sql(self, statement, url=None):
         """Returns the rows as lines of text."""
@@ -78,6 +121,16 @@ class Postgres:
         return subprocess.run(
             command, check=True, capture_output=True, text=True
         ).stdout.splitlines()
+
+    @contextmanager
+    def transaction(self, statement, url):
+        """Holds the statement's locks and snapshot for the length of the block."""
+        command = [self.binaries / "psql", "-XAtq", "-vON_ERROR_STOP=1", url]
+        pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
+        with subprocess.Popen(command, text=True, **pipes) as psql:
+            print(f"BEGIN; {statement};\n\\echo held", file=psql.stdin, flush=True)
+            assert "held\n" in psql.stdout
+            yield
 
     @property
     def log(self):
