@@ -7,6 +7,7 @@ machines are forgotten and read again.
 """
 
 from collections.abc import Collection, Mapping
+from time import monotonic
 
 from machinery.core.errors import MachineryError, OutcomeUnknown, Unavailable
 from machinery.core.steps import History
@@ -43,6 +44,7 @@ class Committer:
     async def _commit(self, batch: Batch) -> None:
         bench, store = self._bench, self._bench.store
         changes = batch.changes()
+        began = monotonic()
         try:
             stale = await store.commit(bench.namespace, changes)
         except NamesTaken:
@@ -62,6 +64,8 @@ class Committer:
                 store.health.worked()
             if stale:
                 self._retake(batch, stale)
+            for watcher in bench.watchers:
+                watcher.committed(batch, monotonic() - began, True)
             self._settle(batch)
 
     def _reopen(self, batch: Batch) -> None:
@@ -104,6 +108,8 @@ class Committer:
 
     def _fail(self, batch: Batch, error: MachineryError) -> None:
         self._bench.store.health.failed(error)
+        for watcher in self._bench.watchers:
+            watcher.committed(batch, 0, False)
         for machine in batch.written.values():
             machine.label, machine.failure = machine.stored_label, machine.stored_failure
             machine.spent = True
