@@ -10,6 +10,7 @@ No ordinary mistake leaves such a command as a traceback.
 
 import io
 import os
+import shlex
 import socket
 import sys
 from collections.abc import Callable
@@ -18,8 +19,9 @@ from functools import cached_property, wraps
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
-from machinery.cli import output, values
+from machinery.cli import completion, output, values
 from machinery.cli.exits import Exit, Failure, code_of
 from machinery.client import Automaton, Client, WrongPort
 from machinery.client.conversation import CONNECT_TIMEOUT_S, Endpoint
@@ -58,6 +60,13 @@ class Session:
     @property
     def group_heading(self) -> str:
         return "type" if self.has_jobs else "group"
+
+    def command_line(self, *words: str) -> str:
+        """A command to paste, for the same server and namespace as this one."""
+        source = click.get_current_context().get_parameter_source("server")
+        server = ["--server", self.server] if source is ParameterSource.COMMANDLINE else []
+        namespace = [] if self.has_jobs else ["-n", self.namespace]
+        return shlex.join(["machinery", *words, *namespace, *server])
 
     def _knock(self) -> None:
         """The client waits for a server that is away, but a person wants to hear of it at once."""
@@ -124,7 +133,13 @@ _SERVER = click.option(
     help="The server's Thrift address.",
 )
 _NAMESPACE = click.option(
-    "--namespace", "-n", type=values.TEXT, default=JOBS, show_default=True, help="Where to look."
+    "--namespace",
+    "-n",
+    type=values.TEXT,
+    default=JOBS,
+    show_default=True,
+    shell_complete=completion.namespaces,
+    help="The namespace of the machines.",
 )
 _TIMEOUT = click.option(
     "--request-timeout",

@@ -32,6 +32,10 @@ def safe(text: str, *, lines: bool = False) -> str:
     return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
+def headline(text: str) -> str:
+    return text.partition("\n")[0]
+
+
 def say(text: str) -> None:
     click.echo(safe(text, lines=True))
 
@@ -91,17 +95,22 @@ def moment(at_ms: int) -> str:
 
 def span(milliseconds: float) -> str:
     """In its two largest units, such as `3m20s`."""
-    parts, rest = [], int(milliseconds)
+    parts: list[str] = []
+    rest = max(int(milliseconds), 0)
     for unit, size in _UNITS_MS.items():
         amount, rest = divmod(rest, size)
         if amount or parts:
             parts.append(f"{amount}{unit}" if amount else "")
-    return "".join(parts[:2]) or "0s"
+    return "".join(parts[:2]) or (f"{rest}ms" if rest else "0s")
 
 
 def relative(at_ms: int) -> str:
     ahead_ms = at_ms - time.time() * 1000
-    return f"in {span(ahead_ms)}" if ahead_ms >= 1000 else f"{span(max(-ahead_ms, 0))} ago"
+    return (
+        f"in {span(ahead_ms)}"
+        if ahead_ms >= 1000
+        else f"{span(max(-ahead_ms, 0) // 1000 * 1000)} ago"
+    )
 
 
 def counted(count: int, noun: str) -> str:

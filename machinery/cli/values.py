@@ -1,6 +1,8 @@
 """The kinds of value that commands take. A mistake is a usage error that shows a right example."""
 
+import os
 import re
+import sys
 import time
 from collections.abc import Callable
 from datetime import datetime
@@ -79,6 +81,11 @@ def _read_machine(text: str) -> str | Tag:
     return Tag(_read_text(text.removeprefix("tag=")))
 
 
+def _read_bytes(text: str) -> bytes:
+    return sys.stdin.buffer.read() if text == "-" else os.fsencode(text)
+
+
+BYTES = kind("text", _read_bytes)
 ADDRESS = kind("host:port", lambda text: options.address(text, "127.0.0.1:9091"))
 DURATION = kind("duration", read_seconds)
 TIME = kind("time", read_time)

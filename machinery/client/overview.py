@@ -94,6 +94,16 @@ class OverviewOperations(Machines):
         return Listing(list(map(read_description, page.machines)), page.cursor)
 
     @operation
+    def referenced(
+        self, reference: str, *, after: str | None = None, limit: int = 100
+    ) -> Steps[list[Description]]:
+        """The machines with exactly this reference, oldest first, behind the machine `after`."""
+        options.text("reference", reference)
+        limit = options.whole("limit", limit, 1, MAX_PAGE)
+        page = yield from self._look("findByReference", reference, after, limit)
+        return list(map(read_description, page))
+
+    @operation
     def counts(self, *, timed_state: str | None = None) -> Steps[list[Count]]:
         """How many machines each group has in each state. Those of `timed_state` have `since`."""
         counts = yield from self._look("getCounts", timed_state)
