@@ -35,8 +35,9 @@ _LOG_ENTRIES = """
     DELETE FROM entries WHERE namespace = :namespace AND label_group = :group AND at < :forget;
 """
 _AT_GATE = "FROM machines INDEXED BY machines_by_gate WHERE namespace = :namespace AND gate ="
+# Pairs, since json_group_object cuts a name at its first NUL.
 _GATES_IN_EXCESS = f"""
-    SELECT json_group_object(gate, excess) FROM (
+    SELECT json_group_array(json_array(gate, excess)) FROM (
         SELECT g.key AS gate,
             (SELECT count(*) {_AT_GATE} g.key AND (holder IS NULL) = 0) - g.value AS excess
         FROM json_each(:limits) AS g
@@ -48,23 +49,28 @@ _REFRESH_HEADS = f"""
 
     WITH RECURSIVE firsts (id) AS (
         SELECT (SELECT id {_AT_GATE} g.value AND (holder IS NULL) = 1
-                ORDER BY label_group, rank, id LIMIT 1)
+                ORDER BY label_group, gate_limit, rank, id LIMIT 1)
         FROM json_each(:gates) AS g
-        UNION ALL
+        UNION
+        SELECT (SELECT id {_AT_GATE} m.gate AND (holder IS NULL) = 1
+                    AND label_group = m.label_group AND gate_limit > m.gate_limit
+                ORDER BY gate_limit, rank, id LIMIT 1)
+        FROM firsts JOIN machines AS m USING (id)
+        UNION
         SELECT (SELECT id {_AT_GATE} m.gate AND (holder IS NULL) = 1 AND label_group > m.label_group
-                ORDER BY label_group, rank, id LIMIT 1)
+                ORDER BY label_group, gate_limit, rank, id LIMIT 1)
         FROM firsts JOIN machines AS m USING (id)
     ), candidates AS MATERIALIZED (
-        SELECT namespace, gate, label_group, state, rank, id,
+        SELECT namespace, gate, label_group, state, rank, id, gate_limit,
             gate_limit - (SELECT count(*) {_AT_GATE} m.gate AND (holder IS NULL) = 0) AS room
         FROM firsts JOIN machines AS m USING (id)
     )
     INSERT INTO heads SELECT * FROM candidates WHERE room > 0;
 
     SELECT json_group_array(json_array(label_group, state, rank, id)) FROM (
-        SELECT label_group, state, min(rank) AS rank, min(heads.id) AS id
+        SELECT label_group, state, rank, min(heads.id) AS id
         FROM json_each(:gates) AS g CROSS JOIN heads ON namespace = :namespace AND gate = g.value
-        GROUP BY label_group, state
+        GROUP BY label_group, state, rank
     );
 """
 
@@ -83,7 +89,7 @@ def admit(db: apsw.Connection, namespace: int, changes: Changes, rules: dict[str
         if label.gate is not None and label.holder is not None:
             limits[label.gate] = min(label.gate_limit, limits.get(label.gate, label.gate_limit))
     parameters = {"namespace": namespace, "limits": json.dumps(limits)}
-    gates = json.loads(db.execute(_GATES_IN_EXCESS, parameters).get) if limits else {}
+    gates = dict(json.loads(db.execute(_GATES_IN_EXCESS, parameters).get)) if limits else {}
     if groups or gates:
         raise Crowded(groups, gates)
 
@@ -91,7 +97,10 @@ def admit(db: apsw.Connection, namespace: int, changes: Changes, rules: dict[str
 def refresh_heads(
     db: apsw.Connection, namespace: int, gates: Collection[str]
 ) -> list[tuple[str, str, int, int]]:
-    """Returns the places from which machines at these gates can now be taken."""
+    """Returns the places from which machines at these gates can now be taken.
+
+    There is one for each rank, because a reader may follow bands of ranks apart.
+    """
     parameters = {"namespace": namespace, "gates": json.dumps(list(gates))}
     return list(map(tuple, json.loads(db.execute(_REFRESH_HEADS, parameters).get)))
 

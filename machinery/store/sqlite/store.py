@@ -75,7 +75,7 @@ _FOLLOW = """
 _EVENTS = "SELECT body FROM events WHERE machine = ? AND id > ? AND id <= ? ORDER BY id"
 # Two ranges, because SQLite does not seek on a row value that ends in the rowid.
 _UNGATED = """
-    SELECT rank, id, 1, NULL FROM machines INDEXED BY machines_by_label
+    SELECT rank, id, 1, NULL, NULL FROM machines INDEXED BY machines_by_label
     WHERE namespace = ?1 AND label_group = ?2 AND state = ?3 AND (gate IS NULL) = 1
 """
 _TAKE = f"""
@@ -83,14 +83,17 @@ _TAKE = f"""
     UNION ALL
     {_UNGATED} AND rank > ?4 AND rank < ?6
     UNION ALL
-    SELECT rank, id, room, gate FROM heads INDEXED BY heads_by_label
+    SELECT rank, id, room, gate, gate_limit FROM heads INDEXED BY heads_by_label
     WHERE namespace = ?1 AND label_group = ?2 AND state = ?3 AND (rank, id) > (?4, ?5) AND rank < ?6
     ORDER BY rank, id LIMIT ?7
 """
-_LINE = """
-    SELECT rank, id, gate_limit FROM machines INDEXED BY machines_by_gate
-    WHERE namespace = ? AND gate = ? AND (holder IS NULL) = 1 AND label_group = ? AND rank < ?
-    ORDER BY rank, id LIMIT ?
+_IN_LINE = """
+    SELECT rank, id FROM machines INDEXED BY machines_by_gate WHERE namespace = ?1 AND gate = ?2
+        AND (holder IS NULL) = 1 AND label_group = ?3 AND gate_limit = ?4
+"""
+_LINE = f"""
+    {_IN_LINE} AND rank < ?5 UNION ALL {_IN_LINE} AND rank = ?5 AND id < ?6
+    ORDER BY rank, id LIMIT ?7 OFFSET 1
 """
 # It leaps from mailbox to mailbox, so the length of a line costs nothing.
 _MESSAGES = """
@@ -278,11 +281,13 @@ class SqliteStore:
         group, state, after, end, limit = want
         rows = self._read(_TAKE, namespace, group, state, *after, end, limit)
         found = [row[:2] for row in rows]
-        for *_, room, gate in [row for row in rows if row[2] > 1]:
-            line = self._read(_LINE, namespace, gate, group, end, min(room, limit))
-            held = line[0][2] - room if line else 0
-            found += [row[:2] for place, row in enumerate(line) if 0 < place < row[2] - held]
-        return sorted(found)[:limit]
+        for *_, room, gate, gate_limit in [row for row in rows if row[2] > 1]:
+            # No line is read beyond the last machine that could still be among the first.
+            last = found[-1] if len(found) == limit else (end, 0)
+            most = min(room, limit) - 1
+            if behind := self._read(_LINE, namespace, gate, group, gate_limit, *last, most):
+                found = sorted(found + behind)[:limit]
+        return found
 
     async def messages(
         self, namespace: int, after: int, but: Collection[int], each: int, limit: int

@@ -54,7 +54,7 @@ CREATE INDEX machines_by_label
     ON machinery.machines (namespace, state, label_group, ((gate IS NULL)::int), rank, id);
 CREATE INDEX machines_by_timer ON machinery.machines (namespace, timer) WHERE timer IS NOT NULL;
 CREATE INDEX machines_by_gate
-    ON machinery.machines (namespace, gate, ((holder IS NULL)::int), label_group, rank, id)
+    ON machinery.machines (namespace, gate, ((holder IS NULL)::int), label_group, gate_limit, rank, id)
     WHERE gate IS NOT NULL;
 CREATE FUNCTION machinery.cause(failure bytea) RETURNS bytea LANGUAGE sql IMMUTABLE
 RETURN substr(failure, 1, least(200, position('\x0a'::bytea IN failure || '\x0a'::bytea) - 1));
@@ -118,11 +118,12 @@ CREATE TABLE machinery.heads (
     rank bigint NOT NULL,
     id bigint NOT NULL,
     room bigint NOT NULL,
+    gate_limit int NOT NULL,
     namespace int NOT NULL,
     gate bytea NOT NULL,
     label_group bytea NOT NULL,
     state bytea NOT NULL,
-    PRIMARY KEY (namespace, gate, label_group)
+    PRIMARY KEY (namespace, gate, label_group, gate_limit)
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
 CREATE INDEX heads_by_label ON machinery.heads (namespace, state, label_group, rank, id);
 

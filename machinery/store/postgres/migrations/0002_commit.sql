@@ -122,25 +122,25 @@ BEGIN
         SELECT m.* FROM unnest(gates) g, LATERAL (
             SELECT gate, label_group, state, rank, id, gate_limit FROM machinery.machines
             WHERE namespace = ns AND gate = g AND (holder IS NULL)::int = 1
-            ORDER BY label_group, rank, id LIMIT 1
+            ORDER BY label_group, gate_limit, rank, id LIMIT 1
         ) m
         UNION ALL
         SELECT m.* FROM firsts f, LATERAL (
             SELECT gate, label_group, state, rank, id, gate_limit FROM machinery.machines
             WHERE namespace = ns AND gate = f.gate AND (holder IS NULL)::int = 1
-                AND label_group > f.label_group
-            ORDER BY label_group, rank, id LIMIT 1
+                AND (label_group, gate_limit) > (f.label_group, f.gate_limit)
+            ORDER BY label_group, gate_limit, rank, id LIMIT 1
         ) m
     ), candidates AS MATERIALIZED (
         SELECT *, gate_limit - machinery.held_at(ns, gate) AS room FROM firsts
     ), inserted AS (
-        INSERT INTO machinery.heads (namespace, gate, label_group, state, rank, id, room)
-        SELECT ns, gate, label_group, state, rank, id, room FROM candidates WHERE room > 0
+        INSERT INTO machinery.heads (namespace, gate, label_group, state, rank, id, gate_limit, room)
+        SELECT ns, gate, label_group, state, rank, id, gate_limit, room FROM candidates WHERE room > 0
         RETURNING label_group, state, rank, id
     )
     SELECT ARRAY(
-        SELECT (label_group, state, min(rank), min(id))::machinery.place FROM inserted
-        GROUP BY label_group, state
+        SELECT (label_group, state, rank, min(id))::machinery.place FROM inserted
+        GROUP BY label_group, state, rank
     ) INTO opened;
     RETURN opened;
 END $$;
@@ -228,7 +228,9 @@ BEGIN
         destroyed := ARRAY(SELECT x FROM unnest(destroyed) x WHERE x <> ALL(stale));
     END IF;
 
-    INSERT INTO machinery.names (namespace, is_key, name, machine) SELECT ns, * FROM unnest(new_names);
+    -- In one order, or two nodes that start jobs with the same keys would deadlock.
+    INSERT INTO machinery.names (namespace, is_key, name, machine)
+    SELECT ns, * FROM unnest(new_names) ORDER BY 2, 3;
 
     INSERT INTO machinery.machines (
         namespace, id, version, last_event, changed_at, timer, failure, label_group, state, rank,

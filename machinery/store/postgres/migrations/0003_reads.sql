@@ -82,21 +82,26 @@ BEGIN
                     AND (taken_by <> node AND taken_until > now_ms) IS NOT TRUE
                 ORDER BY rank, id LIMIT w.most
             ) UNION ALL (
-                SELECT line.rank, line.id FROM machinery.heads h, LATERAL (
-                    SELECT rank, id, taken_by, taken_until,
-                        first_value(gate_limit) OVER by_turn - gate_limit AS shortfall,
-                        row_number() OVER by_turn AS turn
-                    FROM machinery.machines
-                    WHERE namespace = ns AND gate = h.gate AND (holder IS NULL)::int = 1
-                        AND label_group = h.label_group AND rank < w.end_rank
-                    WINDOW by_turn AS (ORDER BY rank, id ROWS UNBOUNDED PRECEDING)
-                    ORDER BY rank, id LIMIT h.room
-                ) line
-                WHERE h.namespace = ns AND h.state = w.state AND h.label_group = w.label_group
-                    AND (h.rank, h.id) > (w.after_rank, w.after_id) AND h.rank < w.end_rank
-                    AND line.turn <= h.room - line.shortfall
-                    AND (line.taken_by <> node AND line.taken_until > now_ms) IS NOT TRUE
-                ORDER BY h.rank, h.id LIMIT w.most
+                -- Lines interleave, so the limit is on their heads and not on their members.
+                SELECT member.id AS rank, member.value AS id FROM (
+                    SELECT line.members FROM machinery.heads h, LATERAL (
+                        SELECT array_agg((rank, id)::machinery.pair) AS members FROM (
+                            SELECT rank, id FROM (
+                                SELECT rank, id, taken_by, taken_until FROM machinery.machines
+                                WHERE namespace = ns AND gate = h.gate AND (holder IS NULL)::int = 1
+                                    AND label_group = h.label_group AND gate_limit = h.gate_limit
+                                    AND rank < w.end_rank
+                                ORDER BY rank, id LIMIT h.room
+                            ) admitted
+                            WHERE (taken_by <> node AND taken_until > now_ms) IS NOT TRUE
+                            LIMIT w.most
+                        ) untaken
+                    ) line
+                    WHERE h.namespace = ns AND h.state = w.state AND h.label_group = w.label_group
+                        AND (h.rank, h.id) > (w.after_rank, w.after_id) AND h.rank < w.end_rank
+                        AND line.members IS NOT NULL
+                    ORDER BY h.rank, h.id LIMIT w.most
+                ) lines, unnest(lines.members) member
             )
             ORDER BY rank, id LIMIT w.most
         ) chosen;

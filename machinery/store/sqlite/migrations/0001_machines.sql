@@ -28,7 +28,8 @@ CREATE TABLE machines (
 );
 CREATE INDEX machines_by_label ON machines (namespace, state, label_group, gate IS NULL, rank);
 CREATE INDEX machines_by_timer ON machines (namespace, timer) WHERE timer IS NOT NULL;
-CREATE INDEX machines_by_gate ON machines (namespace, gate, holder IS NULL, label_group, rank)
+CREATE INDEX machines_by_gate
+    ON machines (namespace, gate, holder IS NULL, label_group, gate_limit, rank)
     WHERE gate IS NOT NULL;
 -- Failed machines, by the first line of their failure.
 CREATE INDEX machines_by_cause ON machines (
@@ -86,8 +87,8 @@ CREATE TABLE counts (
     PRIMARY KEY (namespace, label_group, state)
 ) WITHOUT ROWID;
 
--- The first machine of each group in line at a gate, if the gate has `room` for it. Only these are
--- looked at for work, so the rest of a line costs nothing however long it is.
+-- A gate has a line for each group and limit. This is the first machine of each line that the gate
+-- has `room` for. Only these are looked at for work, so the rest of a line costs nothing.
 CREATE TABLE heads (
     namespace INTEGER NOT NULL,
     gate TEXT NOT NULL,
@@ -95,8 +96,9 @@ CREATE TABLE heads (
     state TEXT NOT NULL,
     rank INTEGER NOT NULL,
     id INTEGER NOT NULL,
+    gate_limit INTEGER NOT NULL,
     room INTEGER NOT NULL,
-    PRIMARY KEY (namespace, gate, label_group)
+    PRIMARY KEY (namespace, gate, label_group, gate_limit)
 ) WITHOUT ROWID;
 CREATE INDEX heads_by_label ON heads (namespace, state, label_group, rank, id, room);
 
