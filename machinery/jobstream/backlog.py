@@ -33,6 +33,8 @@ class Backlog(Watcher):
         # Topics that may have both waiting jobs and room for them.
         self._hungry: set[Topic] = set()
         self._fresh: dict[Lane, list[Position]] = {}
+        # Lanes with a fresh job at a gate, which may outrank the other fresh ones.
+        self._gated: set[Lane] = set()
         # How many more jobs the rule of each type that has one allows.
         self._allowances: dict[str, int] = {}
         self._rules_in_doubt = True
@@ -60,9 +62,11 @@ class Backlog(Watcher):
 
     def add_fresh(self, key: int, label: Label) -> None:
         """Notes a job whose readiness is staged, and which the store cannot show yet."""
-        if label.gate is None and (topic := self._topics.get(label.group)):
+        if topic := self._topics.get(label.group):
             lane = topic.lane(label.rank)
-            if lane.cursor is DRAINED:
+            if label.gate is not None:
+                self._gated.add(lane)
+            elif lane.cursor is DRAINED:
                 self._fresh.setdefault(lane, []).append((label.rank, key))
 
     def try_again(self, job_type: str, rank: int, key: int, *, at_once: bool) -> None:
@@ -103,9 +107,10 @@ class Backlog(Watcher):
                 self._rest()
         fresh, self._fresh = self._fresh, {}
         for lane, positions in fresh.items():
-            ruled = lane.topic.job_type in self._allowances
-            if lane.cursor is DRAINED and not ruled and not self._resting:
+            held_back = lane.topic.job_type in self._allowances or lane in self._gated
+            if lane.cursor is DRAINED and not held_back and not self._resting:
                 self._offer(lane, sorted(positions))
+        self._gated.clear()
 
     def _waits(self, job_type: str, rank: int, key: int) -> None:
         if topic := self._topics.get(job_type):

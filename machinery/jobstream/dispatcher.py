@@ -2,7 +2,8 @@
 
 The dispatcher reads labels and nothing else: a job is ready if its label says so, and fills a slot
 of the stream that its label names as holder. It acts on staged labels, so a new job, or the job
-that takes over a freed slot, is delivered in the very commit that made room for it. What it
+that takes over a freed slot, is delivered in the very commit that made room for it. Only a slot
+whose rightful successor the store cannot show yet is kept until that commit is over. What it
 believes is only a hint; the job's own machine decides each delivery.
 """
 
@@ -48,6 +49,7 @@ class Dispatcher(Watcher):
         self._slots: dict[int, _Slot] = {}
         self._freed: dict[Subscription, None] = {}
         self._revoked: dict[int, Subscriber] = {}
+        self._vacating: set[int] = set()
         engine.watchers.extend((self, self._backlog))
 
     def add(self, stream: Subscriber) -> None:
@@ -101,7 +103,7 @@ class Dispatcher(Watcher):
                 self._backlog.reopen(subscription)
             self.engine.wake()
 
-    def relabelled(self, machines: list[Machine]) -> None:
+    def relabelled(self, machines: list[Machine], *, staged: bool = True) -> None:
         for machine in machines:
             label = machine.label
             if slot := self._slots.get(machine.id):
@@ -110,6 +112,13 @@ class Dispatcher(Watcher):
                     continue
                 if label.holder == slot.subscription.stream.id:
                     continue
+                # The next in line at its gate, or the job itself, may go before all that wait now.
+                reorders = machine.stored_label.gate is not None or (
+                    label.state == READY and slot.subscription.topic.has_backlog
+                )
+                if reorders and staged and machine.owner is not None:
+                    self._vacating.add(machine.id)
+                    continue
                 if label is GONE or label.state == CANCELLED:
                     self._revoked[machine.id] = slot.subscription.stream
                 self._free(machine.id)
@@ -117,6 +126,10 @@ class Dispatcher(Watcher):
                 self._follow(machine.id, label)
 
     def settled(self, machines: list[Machine]) -> None:
+        if self._vacating:
+            vacated = [machine for machine in machines if machine.id in self._vacating]
+            self._vacating.difference_update(machine.id for machine in vacated)
+            self.relabelled(vacated, staged=False)
         for machine in machines if self._revoked else ():
             stream = self._revoked.pop(machine.id, None)
             if stream and (machine.label is GONE or machine.label.state == CANCELLED):
