@@ -28,6 +28,7 @@ class ExtendedStream(Stream):
         super().__init__(*arguments)
         self._decided_lists: list[_List] = []
         self._cancelled: list[int] = []
+        self._has_spoken = False
 
     def send_cancelled(self, key: int) -> None:
         self._cancelled.append(key)
@@ -58,6 +59,9 @@ class ExtendedStream(Stream):
     def _output(self) -> Iterator[bytes]:
         while self._decided_lists or self._parcels or self._cancelled:
             message = Responses()
+            if not self._has_spoken:
+                self._has_spoken = True
+                message.max_lock_duration_ms = self._settings.max_lock_duration_ms
             for decided in self._decided_lists:
                 message.confirmations.add(id=decided.id, results=decided.results)
                 self._retire(decided.count, decided.size)

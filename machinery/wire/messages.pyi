@@ -243,14 +243,16 @@ class UpdateRetries(_message.Message):
     def __init__(self, key: _Optional[int] = ..., retries: _Optional[int] = ...) -> None: ...
 
 class Responses(_message.Message):
-    __slots__ = ("confirmations", "jobs", "cancelled")
+    __slots__ = ("confirmations", "jobs", "cancelled", "max_lock_duration_ms")
     CONFIRMATIONS_FIELD_NUMBER: _ClassVar[int]
     JOBS_FIELD_NUMBER: _ClassVar[int]
     CANCELLED_FIELD_NUMBER: _ClassVar[int]
+    MAX_LOCK_DURATION_MS_FIELD_NUMBER: _ClassVar[int]
     confirmations: _containers.RepeatedCompositeFieldContainer[Confirmation]
     jobs: _containers.RepeatedCompositeFieldContainer[WaitingJob]
     cancelled: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, confirmations: _Optional[_Iterable[_Union[Confirmation, _Mapping]]] = ..., jobs: _Optional[_Iterable[_Union[WaitingJob, _Mapping]]] = ..., cancelled: _Optional[_Iterable[int]] = ...) -> None: ...
+    max_lock_duration_ms: int
+    def __init__(self, confirmations: _Optional[_Iterable[_Union[Confirmation, _Mapping]]] = ..., jobs: _Optional[_Iterable[_Union[WaitingJob, _Mapping]]] = ..., cancelled: _Optional[_Iterable[int]] = ..., max_lock_duration_ms: _Optional[int] = ...) -> None: ...
 
 class Confirmation(_message.Message):
     __slots__ = ("id", "results")
