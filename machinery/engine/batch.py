@@ -44,6 +44,7 @@ class Entry(Mark):
     timer: int | None
     failure: str | None
     note: bytes | None
+    changed_at: int
 
 
 @dataclass(slots=True, eq=False)
@@ -143,6 +144,7 @@ class Batch:
                 machine.timer,
                 machine.failure,
                 machine.note,
+                machine.changed_at,
             )
         )
 
