@@ -133,7 +133,9 @@ class RemoteProcessor:
             cause = str(error.strerror or error) or f"no reply in {self._timeout_ms} ms"
             problem = f"the processor of {self._namespace} is unreachable ({cause})"
             if not self._away:
-                log.warning("%s", problem)
+                # What follows an HTTP status is the processor's text, and may quote variables.
+                brief = cause.partition(":")[0]
+                log.warning("the processor of %s is unreachable (%s)", self._namespace, brief)
             self._away = True
             raise Unavailable(f"{problem}; retry") from None
         except Garbled as error:

@@ -90,5 +90,6 @@ def _classify(error: Exception, machine: Machine, stimulus: Stimulus) -> Decisio
 def _broken(error: Exception, subject: str) -> Broken:
     broken = Broken.by(error)
     traceback = None if isinstance(error, Broken) else error
-    log.error("a step of %s broke: %r", subject, str(broken), exc_info=traceback)
+    # Its text may quote variables, so it is in its failure or its answer, and not in the log.
+    log.error("a step of %s broke with %s", subject, type(error).__name__, exc_info=traceback)
     return broken
