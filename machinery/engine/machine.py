@@ -21,7 +21,18 @@ _SNAPSHOT_BYTES_PER_EVENT = 200
 
 
 class Destroy(Struct, frozen=True):
-    """Deletes the machine without asking its processor."""
+    """Deletes the machine without asking its processor.
+
+    With `ended_before`, only if it has ended and has been at rest since before then.
+    """
+
+    ended_before: int | None = None
+
+    def applies_to(self, record: Record) -> bool:
+        if self.ended_before is None:
+            return True
+        at_rest = record.label.ended and record.failure is None and record.timer is None
+        return at_rest and record.changed_at < self.ended_before
 
 
 class Look(Struct, frozen=True):

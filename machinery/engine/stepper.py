@@ -143,7 +143,9 @@ class Stepper:
                 return True
             request.taken = True
         elif isinstance(stimulus, Destroy | Look):
-            if isinstance(stimulus, Destroy):
+            if isinstance(stimulus, Destroy) and stimulus.applies_to(machine):
+                if stimulus.ended_before is not None:
+                    machine.parent = None  # it has heard of the end, and this is no news to it
                 bench.open.destroy(machine)
             bench.relabelled.append(machine)
         elif failure is None or (isinstance(stimulus, Call) and stimulus.even_if_failed):
