@@ -3,7 +3,7 @@
 Reads see only what is durable. Any operation raises `Unavailable` while the database is away.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Protocol
 
 from machinery.core.steps import Clock, History
@@ -80,6 +80,14 @@ class Store(Protocol):
 
         They come in the order of their mailboxes. That of a failed machine gives its oldest repair
         alone. The list ends early once it holds 16 MiB.
+        """
+
+    async def ended(
+        self, namespace: int, cutoffs: Mapping[str, int], limit: int
+    ) -> list[tuple[int, int]]:
+        """Machines that have ended, with no failure or timer, before the cutoff of their group.
+
+        Returns each one's id and that cutoff.
         """
 
     # Reading

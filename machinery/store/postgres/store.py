@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -194,6 +194,13 @@ class PostgresStore:
         sql = "SELECT * FROM machinery.due_messages($1, $2, $3, $4, $5, $6)"
         rows = await self._read(sql, namespace, self._lease.number, after, list(but), each, limit)
         return [Message(*row) for row in rows]
+
+    async def ended(
+        self, namespace: int, cutoffs: Mapping[str, int], limit: int
+    ) -> list[tuple[int, int]]:
+        groups, times = [group.encode() for group in cutoffs], list(cutoffs.values())
+        rows = await self._read(surveys.ENDED, namespace, groups, times, limit, self._marker)
+        return list(map(tuple, rows))
 
     async def describe(self, namespace: int, ids: Sequence[int]) -> list[Record]:
         sql = f"""

@@ -18,6 +18,26 @@ CAUSES = """
         ORDER BY label_group, state LIMIT $2
     ) failed GROUP BY 1, 2, 3
 """
+# With other nodes about, $5 marks the machines as this node's for a moment.
+ENDED = """
+    WITH due AS MATERIALIZED (
+        SELECT m.id, c.cutoff FROM unnest($2::bytea[], $3::bigint[]) c (label_group, cutoff),
+        LATERAL (
+            SELECT id FROM machinery.machines
+            WHERE namespace = $1 AND label_group = c.label_group AND changed_at < c.cutoff
+                AND ended AND failure IS NULL AND timer IS NULL
+                AND (taken_by <> $5::bigint AND taken_until > machinery.now()) IS NOT TRUE
+            ORDER BY changed_at LIMIT $4
+        ) m LIMIT $4
+    ), marked AS (
+        UPDATE machinery.machines SET taken_by = $5, taken_until = machinery.now() + 2000
+        WHERE $5 IS NOT NULL AND id = ANY(ARRAY(
+            SELECT id FROM machinery.machines WHERE id = ANY(ARRAY(SELECT id FROM due))
+            FOR NO KEY UPDATE SKIP LOCKED
+        ))
+    )
+    SELECT id, cutoff FROM due
+"""
 SIZE = """
     SELECT coalesce(sum(pg_total_relation_size(oid)), 0) FROM pg_class
     WHERE relnamespace = 'machinery'::regnamespace AND relkind = 'r'

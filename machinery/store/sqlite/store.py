@@ -7,7 +7,7 @@ read spans an `await`, so none can hold up a checkpoint and make the log grow.
 
 import asyncio
 import secrets
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
@@ -295,6 +295,18 @@ class SqliteStore:
         parameters = (namespace, after, _as_json(but), each, limit)
         rows = self._read(_MESSAGES, *parameters, max_bytes=2**24)
         return sorted(map(Message._make, rows), key=lambda it: (it.mailbox, it.id))
+
+    async def ended(
+        self, namespace: int, cutoffs: Mapping[str, int], limit: int
+    ) -> list[tuple[int, int]]:
+        sql = """
+            SELECT m.id, c.value ->> 1
+            FROM json_each(?) AS c CROSS JOIN machines AS m INDEXED BY machines_by_end
+            WHERE namespace = ? AND label_group = c.value ->> 0 AND changed_at < c.value ->> 1
+                AND ended AND failure IS NULL AND timer IS NULL LIMIT ?
+        """
+        pairs = msgspec.json.encode(list(cutoffs.items())).decode()
+        return self._read(sql, pairs, namespace, limit)
 
     async def gauges(self, namespace: int, now: int) -> dict[str, Gauge]:
         try:

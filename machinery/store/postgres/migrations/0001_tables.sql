@@ -60,6 +60,8 @@ CREATE FUNCTION machinery.cause(failure bytea) RETURNS bytea LANGUAGE sql IMMUTA
 RETURN substr(failure, 1, least(200, position('\x0a'::bytea IN failure || '\x0a'::bytea) - 1));
 CREATE INDEX machines_by_cause ON machinery.machines (namespace, label_group, state)
     WHERE failure IS NOT NULL;
+CREATE INDEX machines_by_end ON machinery.machines (namespace, label_group, changed_at)
+    WHERE ended AND failure IS NULL AND timer IS NULL;
 CREATE INDEX machines_by_reference ON machinery.machines (namespace, reference, id)
     WHERE reference IS NOT NULL;
 

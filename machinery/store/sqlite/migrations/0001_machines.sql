@@ -36,6 +36,9 @@ CREATE INDEX machines_by_cause ON machines (
     namespace, label_group, state,
     substr(failure, 1, min(200, instr(failure || char(10), char(10)) - 1)), changed_at
 ) WHERE failure IS NOT NULL;
+-- What retention may remove. It grows at the end of each group.
+CREATE INDEX machines_by_end ON machines (namespace, label_group, changed_at)
+    WHERE ended AND failure IS NULL AND timer IS NULL;
 CREATE INDEX machines_by_reference ON machines (namespace, reference) WHERE reference IS NOT NULL;
 
 -- Rows are only ever appended, so a later step never rewrites the pages of an earlier payload.
