@@ -1,6 +1,7 @@
 """Checks options where they are given. An error names the option, the value and the expectation."""
 
 import math
+import re
 from collections.abc import Iterable
 from datetime import timedelta
 from typing import TypeAlias
@@ -11,6 +12,8 @@ MAX_INT32 = 2**31 - 1
 MAX_INT64 = 2**63 - 1
 DAY_S = 86_400
 _CENTURY_S = 36_500 * DAY_S
+_UNITS_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": DAY_S}
+AMOUNT = r"(\d+(?:\.\d+)?)(ms|s|m|h|d)"
 
 
 def seconds(option: str, value: Duration, least: float = 0, most: float = _CENTURY_S) -> float:
@@ -21,6 +24,13 @@ def seconds(option: str, value: Duration, least: float = 0, most: float = _CENTU
         bounds = f"at least {least}" if not number > most else f"at most {most}"
         raise ValueError(f"{option} must be {bounds} seconds, but got {value!r}")
     return number
+
+
+def read_seconds(text: str) -> float:
+    if not re.fullmatch(f"(?:{AMOUNT})+|0", text):
+        raise ValueError(f"{text!r} is no duration such as 500ms, 45s, 30m, 1h30m or 2d")
+    amounts = re.findall(AMOUNT, text)
+    return seconds("it", sum(float(amount) * _UNITS_S[unit] for amount, unit in amounts))
 
 
 def milliseconds(option: str, value: Duration) -> int:
