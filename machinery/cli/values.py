@@ -15,8 +15,8 @@ from machinery.client import Tag
 from machinery.core import json, options
 from machinery.core.errors import Refused
 
-_UNITS_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": options.DAY_S}
-_AMOUNT = r"(\d+(?:\.\d+)?)(ms|s|m|h|d)"
+read_seconds = options.read_seconds
+
 _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
@@ -32,13 +32,6 @@ def kind(name: str, read: Callable[[str], Any]) -> click.ParamType[Any]:
 
     Kind.name = name
     return Kind()
-
-
-def read_seconds(text: str) -> float:
-    if not re.fullmatch(f"(?:{_AMOUNT})+|0", text):
-        raise ValueError(f"{text!r} is no duration such as 500ms, 45s, 30m, 1h30m or 2d")
-    amounts = re.findall(_AMOUNT, text)
-    return options.seconds("it", sum(float(amount) * _UNITS_S[unit] for amount, unit in amounts))
 
 
 def read_time(text: str) -> int:
@@ -62,7 +55,7 @@ def read_object(text: str) -> msgspec.Raw:
 
 
 def _read_since(text: str) -> int:
-    if re.match(_AMOUNT, text):
+    if re.match(options.AMOUNT, text):
         return round((time.time() - read_seconds(text)) * 1000)
     try:
         return read_time(text)
