@@ -57,6 +57,20 @@ def open_file(path: Path) -> Iterator[tuple[apsw.Connection, apsw.Connection]]:
         yield writer, reader
 
 
+def read_only(path: Path) -> apsw.Connection:
+    """A connection that needs no lock, and so works beside a server. Raises `CannotStart`."""
+    try:
+        real = path.resolve()
+        if not real.is_file() or not real.stat().st_size:
+            raise CannotStart(f"there is no Machinery database at {path}")
+        _inspect(real, path)
+        return _connect(real, apsw.SQLITE_OPEN_READONLY)
+    except apsw.NotADBError:
+        raise CannotStart(f"{path} is not a Machinery database") from None
+    except (apsw.Error, OSError) as error:
+        raise CannotStart(f"cannot open the database {path}: {error}") from None
+
+
 def _inspect(real: Path, path: Path) -> None:
     # SQLite takes a file of one byte for an empty database, and would overwrite it.
     if not real.is_file() or real.stat().st_size == 1:

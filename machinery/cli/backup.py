@@ -1,0 +1,60 @@
+"""`machinery backup`."""
+
+import os
+import signal
+from pathlib import Path
+
+import click
+
+from machinery.cli import output
+from machinery.cli.asking import Progress
+from machinery.cli.exits import Exit, Failure
+from machinery.cli.serve import config_option
+from machinery.core.errors import MachineryError
+from machinery.server import configuration
+from machinery.store.opening import is_postgres
+from machinery.store.sqlite.backup import back_up
+
+_MIB = 2**20
+
+
+@click.command()
+@click.argument("target", type=click.Path(path_type=Path, dir_okay=False))
+@click.option("--database", help="The SQLite file. By default it is found as `serve` finds it.")
+@config_option
+@click.option("--force", is_flag=True, help="Replace TARGET if it exists.")
+@click.option(
+    "--max-log-mib",
+    type=click.IntRange(min=0),
+    default=4096,
+    show_default=True,
+    help="Give up if the server's write-ahead log grows by more than this meanwhile.",
+)
+def backup(
+    target: Path, database: str | None, config: Path | None, force: bool, max_log_mib: int
+) -> None:
+    """Copy a SQLite store into the file TARGET, also while it is served.
+
+    The copy has every step that was confirmed when the command began. To restore it, serve it.
+    """
+    given = {} if database is None else {"database": database}
+    database = configuration.load_settings(given, os.environ, config).database
+    if is_postgres(database):
+        raise Failure(
+            "this command copies SQLite stores; for PostgreSQL, use"
+            " `pg_dump --format=custom --schema=machinery`, or pg_basebackup with WAL archiving",
+            Exit.USAGE,
+        )
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it tidies up
+    try:
+        with Progress("MiB copied:") as progress:
+            back_up(
+                Path(database),
+                target,
+                replace=force,
+                max_log_bytes=max_log_mib * _MIB,
+                advance=lambda size: progress.advance(size // _MIB),
+            )
+    except MachineryError as error:
+        raise Failure(str(error)) from None
+    output.say(f"Backed up {database} to {target} ({target.stat().st_size / _MIB:,.1f} MiB).")
