@@ -49,15 +49,20 @@ async def open_processors(settings: Settings, clock: Clock) -> AsyncIterator[dic
         yield processors
 
 
+def load_machine(target: str, settings: Settings) -> Machine[Any]:
+    machine = BUILT_IN[target](settings) if target in BUILT_IN else load_object(target)
+    if isinstance(machine, type) and issubclass(machine, Machine):
+        machine = machine()
+    if not isinstance(machine, Machine):
+        raise CannotStart(f"{target} is no machinery.kit.Machine, nor a subclass of it")
+    return machine
+
+
 def local_processor(target: str, settings: Settings, stack: AsyncExitStack) -> Processor:
-    if target in BUILT_IN:
-        return KitProcessor(BUILT_IN[target](settings))
-    machine = load_object(target)
     try:
-        if isinstance(machine, type) and issubclass(machine, Machine):
-            machine = machine()
-        if not isinstance(machine, Machine):
-            raise CannotStart(f"{target} is no machinery.kit.Machine, nor a subclass of it")
+        machine = load_machine(target, settings)
+        if target in BUILT_IN:
+            return KitProcessor(machine)
         threads = settings.processor_concurrency
         processor = ThreadedProcessor(machine, threads, settings.max_message_bytes)
     except (TypeError, NameError, IndexError) as error:

@@ -55,6 +55,11 @@ _DECISIONS: dict[type, Callable[[Job, Any, int, JobSettings], Decision]] = {
 }
 
 
+def once_key(job: events.Created) -> str | None:
+    key = job.idempotency_key
+    return None if key is None else f"{len(job.type)}:{job.type}{key}"
+
+
 class Jobs(Machine[Job]):
     def __init__(self, settings: JobSettings | None = None) -> None:
         self._settings = settings or JobSettings()
@@ -63,9 +68,8 @@ class Jobs(Machine[Job]):
 
     def start(self, machine_id: int, arg: calls.StartArgument, now: int) -> Sequence[Event | Once]:
         created = inputs.create(machine_id, arg, now, self._settings)
-        if arg.idempotency_key is None:
-            return (created,)
-        return created, Once(f"{len(arg.type)}:{arg.type}{arg.idempotency_key}")
+        key = once_key(created)
+        return (created,) if key is None else (created, Once(key))
 
     def call(self, job: Job, call: calls.AnyCall, now: int) -> Decision:
         return _DECISIONS[type(call)](job, call, now, self._settings)
