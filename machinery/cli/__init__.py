@@ -43,7 +43,9 @@ _SECTIONS = {
         "limit": ("rules:limit", "Limit a type's concurrency or rate"),
     },
     "Look after the store": {
-        "migrate": ("migrate:migrate", "Bring the database's schema up to date"),
+        "backup": "machinery.cli.backup:backup",
+    "verify": "machinery.cli.verify:verify",
+    "migrate": ("migrate:migrate", "Bring the database's schema up to date"),
         "copy": ("copy:copy", "Copy a SQLite store into PostgreSQL"),
     },
     "Set up": {

@@ -1,0 +1,71 @@
+"""`machinery verify`."""
+
+import asyncio
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from machinery.cli import output
+from machinery.cli.asking import Progress
+from machinery.cli.exits import Exit, Failure
+from machinery.cli.serve import config_option
+from machinery.core.errors import MachineryError
+from machinery.server import configuration
+from machinery.server.verification import Finding, Verification, open_tables
+from machinery.store.audit import Audit
+
+
+@click.command()
+@click.option("--database", help=configuration.description("database"))
+@click.option("--processor", multiple=True, help=configuration.description("processor"))
+@config_option
+@click.option("--json", "as_json", is_flag=True, help="Print JSON Lines, for scripts.")
+def verify(config: Path | None, as_json: bool, **options: str | tuple[str, ...] | None) -> None:
+    """Replay the histories, and report whatever disagrees with them.
+
+    It takes the settings that `serve` takes, changes nothing, and may run beside a server. It exits
+    with 0 if all agrees, 1 if not, 2 for a wrong setting, and 4 if the store cannot be read.
+    """
+    given = {name: value for name, value in options.items() if value not in (None, ())}
+    try:
+        settings = configuration.load_settings(given, os.environ, config)
+        verification = Verification(settings)
+    except MachineryError as error:
+        raise Failure(str(error), Exit.USAGE) from None
+    try:
+        found = asyncio.run(_report_findings(verification, settings.database, as_json))
+    except MachineryError as error:
+        raise Failure(str(error), Exit.UNREACHABLE) from None
+    except KeyboardInterrupt:
+        sys.exit(Exit.INTERRUPTED)
+    coverage = verification.coverage()
+    if as_json:
+        output.print_json({"findings": found, "namespaces": [it._asdict() for it in coverage]})
+    else:
+        for namespace, machines, obstacle in coverage:
+            how = f"checked for structure only, as {obstacle}" if obstacle else "replayed"
+            output.say(f"{namespace}: {output.counted(machines, 'machine')} {how}")
+        output.say(f"Found {output.counted(found, 'disagreement')}." if found else "All agrees.")
+    sys.exit(Exit.FAILED if found else 0)
+
+
+async def _report_findings(verification: Verification, database: str, as_json: bool) -> int:
+    found = 0
+    async with open_tables(database) as tables:
+        audit = Audit(tables)
+        machines, last_id = await audit.extent()
+        with Progress("Machines checked:", machines) as progress:
+            async for finding in verification.findings(audit, last_id, progress.advance):
+                found += 1
+                if as_json:
+                    output.print_json(finding._asdict())
+                else:
+                    output.say(_line(finding))
+    return found
+
+
+def _line(finding: Finding) -> str:
+    subject = "/".join(str(part) for part in finding[:2] if part is not None)
+    return f"{subject}: {finding.kind}: {finding.detail}"

@@ -1,0 +1,166 @@
+"""Reads a store's tables as they are, for checking them. One set of queries serves both databases.
+
+It writes nothing and takes no lease. What must agree is read in one short transaction, so a server
+may go on meanwhile. Events never change, and are read apart in pieces of bounded size.
+"""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from machinery.core.steps import Snapshot
+from machinery.store.changes import Name
+from machinery.store.records import MAX_INTEGER, Record
+
+_PAGE_MACHINES = 500
+_PIECE_EVENTS, _PIECE_BYTES = 2000, 4 * 2**20
+_MAX_DIFFERENCES = 10_000
+
+_SPANS = """
+    SELECT machine, count(*), min(id), max(id), min(namespace), max(namespace) FROM events
+    WHERE machine > $1 AND machine <= $2 GROUP BY machine
+"""
+_NAMES = "SELECT machine, namespace, is_key, name FROM names WHERE machine > $1 AND machine <= $2"
+_SNAPSHOTS = "SELECT machine, event FROM snapshots WHERE machine > $1 AND machine <= $2"
+_SIZES = f"""
+    SELECT machine, id, length(body) FROM events WHERE (machine, id) > ($1, $2) AND machine <= $3
+    ORDER BY machine, id LIMIT {_PIECE_EVENTS}
+"""
+_BODIES = """
+    SELECT machine, id, body FROM events WHERE (machine, id) > ($1, $2) AND (machine, id) <= ($3, $4)
+    ORDER BY machine, id
+"""
+_COUNTS = f"""
+    SELECT namespace, label_group, state, sum(counted), sum(found), sum(held), sum(holders) FROM (
+        SELECT namespace, label_group, state, machines AS counted, 0 AS found, held, 0 AS holders
+        FROM counts
+        UNION ALL
+        SELECT namespace, label_group, state, 0, count(*), 0, count(holder)
+        FROM machines GROUP BY namespace, state, label_group
+    ) sides GROUP BY 1, 2, 3
+    HAVING sum(counted) <> sum(found) OR sum(held) <> sum(holders) LIMIT {_MAX_DIFFERENCES}
+"""
+_HEAD = "namespace, gate, label_group, state, rank, id, room"
+_HEADS = f"""
+    WITH lines AS (
+        SELECT namespace, gate, label_group, state, rank, id, holder,
+            gate_limit - count(holder) OVER (PARTITION BY namespace, gate) AS room,
+            row_number() OVER (
+                PARTITION BY namespace, gate, label_group, holder IS NULL ORDER BY rank, id
+            ) AS place
+        FROM machines WHERE gate IS NOT NULL
+    )
+    SELECT DISTINCT namespace, gate, label_group FROM (
+        SELECT {_HEAD} FROM lines WHERE holder IS NULL AND place = 1 AND room > 0
+        UNION ALL
+        SELECT {_HEAD} FROM heads
+    ) sides GROUP BY {_HEAD} HAVING count(*) <> 2 LIMIT {_MAX_DIFFERENCES}
+"""
+
+
+class Tables(Protocol):
+    """A connection that can only read. Its methods raise `Unavailable`."""
+
+    def moment(self) -> AbstractAsyncContextManager[None]:
+        """All reads take place within one, and see the same state."""
+
+    async def rows(self, sql: str, *arguments: int) -> Sequence[Sequence[Any]]: ...
+
+    async def records(self, clauses: str, *arguments: int) -> list[tuple[int, Record]]:
+        """Rows of `machines`, each with its namespace."""
+
+
+class Span(NamedTuple):
+    """A machine's stored events."""
+
+    events: int = 0
+    first: int = 1
+    last: int = 0
+
+
+@dataclass
+class Stored:
+    """All that the tables hold under one machine id. Without a record, it is left over."""
+
+    record: Record | None = None
+    namespace: int | None = None
+    span: Span = field(default_factory=Span)
+    names: set[Name] = field(default_factory=set)
+    snapshot_event: int | None = None
+    # Those that its events and names are filed under.
+    namespaces: set[int] = field(default_factory=set)
+
+
+class Audit:
+    def __init__(self, tables: Tables) -> None:
+        self._tables = tables
+
+    async def namespaces(self) -> dict[int, str]:
+        return {row[0]: row[1] for row in await self._read("SELECT id, name FROM namespaces")}
+
+    async def extent(self) -> tuple[int, int]:
+        """About how many machines there are, and the highest id among them."""
+        sql = "SELECT (SELECT sum(machines) FROM counts), (SELECT max(id) FROM machines)"
+        [(machines, last)] = await self._read(sql)
+        return int(machines or 0), last or 0
+
+    async def pages(self, last_id: int) -> AsyncIterator[dict[int, Stored]]:
+        """In the order of ids, and not far beyond `last_id`: a server may keep adding machines."""
+        tables, after = self._tables, 0
+        while after <= last_id:
+            page: dict[int, Stored] = defaultdict(Stored)
+            async with tables.moment():
+                clauses = f"WHERE id > $1 ORDER BY id LIMIT {_PAGE_MACHINES}"
+                records = await tables.records(clauses, after)
+                end = records[-1][1].id if len(records) == _PAGE_MACHINES else MAX_INTEGER
+                for namespace, record in records:
+                    page[record.id] = Stored(record, namespace)
+                for machine_id, *row in await tables.rows(_SPANS, after, end):
+                    page[machine_id].span = Span(*row[:3])
+                    page[machine_id].namespaces.update(row[3:])
+                for machine_id, namespace, is_key, name in await tables.rows(_NAMES, after, end):
+                    page[machine_id].names.add((bool(is_key), _text(name)))
+                    page[machine_id].namespaces.add(namespace)
+                for machine_id, event in await tables.rows(_SNAPSHOTS, after, end):
+                    page[machine_id].snapshot_event = event
+            yield dict(sorted(page.items()))
+            after = end
+
+    async def events(self, first_id: int, last_id: int) -> AsyncIterator[Sequence[Sequence[Any]]]:
+        """The machine id, event id and body of these machines' events, in that order."""
+        at = (first_id, 0)
+        while sizes := await self._read(_SIZES, *at, last_id):
+            room, begin = _PIECE_BYTES, at
+            for machine_id, event_id, size in sizes:
+                at = machine_id, event_id
+                if (room := room - size) < 0:
+                    break
+            yield await self._read(_BODIES, *begin, *at)
+
+    async def snapshot(self, machine_id: int, event: int) -> Snapshot | None:
+        """None if it has been replaced meanwhile."""
+        sql = "SELECT version, body FROM snapshots WHERE machine = $1 AND event = $2"
+        rows = await self._read(sql, machine_id, event)
+        return Snapshot(event, _text(rows[0][0]), rows[0][1]) if rows else None
+
+    async def exists(self, machine_id: int) -> bool:
+        return bool(await self._read("SELECT 1 FROM machines WHERE id = $1", machine_id))
+
+    async def wrong_counts(self) -> list[tuple[int, str, str, list[int]]]:
+        """Namespace, group, state; and machines counted and found, holders counted and found."""
+        rows = await self._read(_COUNTS)
+        return [(row[0], _text(row[1]), _text(row[2]), list(map(int, row[3:]))) for row in rows]
+
+    async def wrong_heads(self) -> list[tuple[int, str, str]]:
+        """Namespace, gate and group."""
+        return [(row[0], _text(row[1]), _text(row[2])) for row in await self._read(_HEADS)]
+
+    async def _read(self, sql: str, *arguments: int) -> Sequence[Sequence[Any]]:
+        async with self._tables.moment():
+            return await self._tables.rows(sql, *arguments)
+
+
+def _text(value: str | bytes) -> str:
+    return value if isinstance(value, str) else value.decode(errors="replace")

@@ -1,0 +1,49 @@
+"""The schema's tables for an audit, in read-only transactions that keep no session state."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import Any
+
+from machinery.core.errors import CannotStart, Unavailable
+from machinery.store.postgres.database import FAILURES, connect, describe
+from machinery.store.postgres.rows import RECORD_COLUMNS, record_of
+from machinery.store.records import Record
+
+_BEGIN = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL search_path = machinery"
+
+
+class PostgresTables:
+    def __init__(self, connection: Any) -> None:
+        self._connection = connection
+
+    @asynccontextmanager
+    async def moment(self) -> AsyncIterator[None]:
+        # Any error ends the audit, and its connection takes the transaction with it.
+        try:
+            await self._connection.execute(_BEGIN)
+            yield
+            await self._connection.execute("ROLLBACK")
+        except FAILURES as error:
+            raise Unavailable(f"the store cannot be read: {describe(error)}") from None
+
+    async def rows(self, sql: str, *arguments: int) -> Sequence[Sequence[Any]]:
+        rows: list[Any] = await self._connection.fetch(sql, *arguments)
+        return rows
+
+    async def records(self, clauses: str, *arguments: int) -> list[tuple[int, Record]]:
+        sql = f"SELECT {RECORD_COLUMNS}, namespace FROM machines {clauses}"
+        return [(row[-1], record_of(row)) for row in await self.rows(sql, *arguments)]
+
+
+@asynccontextmanager
+async def open_tables(url: str) -> AsyncIterator[PostgresTables]:
+    """Raises `CannotStart`."""
+    connection = await connect(url)
+    try:
+        tables = PostgresTables(connection)
+        async with tables.moment():
+            if not await tables.rows("SELECT 1 WHERE to_regclass('machines') IS NOT NULL"):
+                raise CannotStart("the database holds no Machinery store")
+        yield tables
+    finally:
+        connection.terminate()
