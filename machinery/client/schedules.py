@@ -1,0 +1,191 @@
+"""The operations on schedules, each written once for both clients. No I/O.
+
+Only `run_now` and `delete` could take effect twice, so the others are repeated after a lost
+connection. Times are Unix milliseconds.
+"""
+
+import json
+from collections.abc import Sequence
+from time import monotonic
+from typing import Any, Literal, Unpack
+
+import msgspec
+from msgspec import Raw, Struct, field
+
+from machinery.client import submissions
+from machinery.client.loops import LoopTransport
+from machinery.client.machines import Machines, Reference, Tag
+from machinery.client.operations import Awaiting, Blocking, Steps, operation
+from machinery.client.retries import Effect, persist
+from machinery.client.submissions import JobOptions
+from machinery.client.threads import ThreadTransport
+from machinery.core import options, variables
+from machinery.core.errors import MachineNotFound, OutcomeUnknown, Refused
+from machinery.core.json import as_bytes
+from machinery.core.options import Duration
+
+NAMESPACE = "schedules"
+# Every schedule's label has this reference.
+REFERENCE = "schedule"
+GET = b'{"call":"get"}'
+
+_PAGE = 100
+_POLL_S = 0.02
+
+
+class ScheduleRun(Struct, frozen=True):
+    """One run, or the occurrences from `occurrence` to `until` that were skipped or missed."""
+
+    occurrence: int
+    state: str
+    number: int | None
+    key: int | None
+    until: int | None
+    manual: bool
+    reason: str | None
+
+
+class ScheduleStatus(Struct, frozen=True, kw_only=True):
+    """A schedule at one moment. Its next and last runs are given nearest first."""
+
+    name: str
+    state: Literal["active", "paused", "failed"]
+    cron: str | None
+    every_ms: int | None
+    timezone: str
+    missed: str
+    overlap: str
+    next_runs: list[int]
+    last_runs: list[ScheduleRun]
+    raw_job: Raw = field(name="job")
+    failure: str | None = None
+
+    @property
+    def job(self) -> dict[str, Any]:
+        """The argument with which each job is started."""
+        return variables.decode(bytes(self.raw_job))
+
+
+def read_schedule(answer: bytes, failure: str | None) -> ScheduleStatus:
+    status = msgspec.json.decode(answer, type=ScheduleStatus)
+    if failure is None:
+        return status
+    return msgspec.structs.replace(status, state="failed", failure=failure, next_runs=[])
+
+
+def tag_of(name: str) -> Tag:
+    return Tag(f"schedule:{options.text('name', name)}")
+
+
+class ScheduleOperations(Machines):
+    @operation
+    def declare(
+        self,
+        name: str,
+        job_type: str,
+        variables: object = None,
+        *,
+        cron: str | None = None,
+        every: Duration | None = None,
+        timezone: str = "UTC",
+        missed: Literal["latest", "all", "none"] = "latest",
+        overlap: Literal["skip", "wait", "allow"] = "skip",
+        **job_options: Unpack[JobOptions],
+    ) -> Steps[None]:
+        """Creates the schedule, or updates the one of this name. If it is the same, does nothing.
+
+        Give `cron`, or `every` in seconds or as a timedelta. `missed` says which of the runs that
+        came due during an outage are made up for, and `overlap` what becomes of a run whose
+        predecessor has not ended. The job's type, variables and options are those of `submit`.
+        """
+        if (cron is None) == (every is None):
+            raise TypeError("give either cron or every")
+        [job] = submissions.many(job_type, [variables], job_options)
+        declaration = {
+            "name": options.text("name", name),
+            "cron": None if cron is None else options.text("cron", cron),
+            "every_ms": None if every is None else options.milliseconds("every", every),
+            "timezone": options.text("timezone", timezone),
+            "missed": missed,
+            "overlap": overlap,
+            "job": Raw(job),
+        }
+        request = self._namespace.start(as_bytes(declaration))
+        yield from persist(request, Effect.ONCE, self._timeout_s)
+
+    @operation
+    def get(self, name: str) -> Steps[ScheduleStatus]:
+        """The schedule with its next and last runs. Raises `MachineNotFound` if there is none."""
+        found = yield from self._describe(tag_of(name))
+        return (yield from self._status(found.id, found.failure))
+
+    @operation
+    def list(self) -> Steps[Sequence[ScheduleStatus]]:
+        """All schedules, by name."""
+        statuses, after = [], None
+        while True:
+            request = self._namespace.request("findByReference", REFERENCE, after, _PAGE)
+            if not (page := (yield from persist(request, Effect.NONE, self._timeout_s))):
+                return sorted(statuses, key=lambda status: status.name)
+            for found in page:
+                try:
+                    statuses.append((yield from self._status(found.id, found.failure)))
+                except MachineNotFound:
+                    continue  # deleted meanwhile
+            after = page[-1].id
+
+    @operation
+    def pause(self, name: str) -> Steps[None]:
+        """Starts no more runs until `resume`. Declaring it again leaves it paused."""
+        yield from self._ask(Effect.ONCE, "call", tag_of(name), b'{"call":"pause"}')
+
+    @operation
+    def resume(self, name: str) -> Steps[None]:
+        """Goes on with the next occurrence. Those of the pause are not made up for."""
+        yield from self._ask(Effect.ONCE, "call", tag_of(name), b'{"call":"resume"}')
+
+    @operation
+    def run_now(self, name: str) -> Steps[int]:
+        """Starts one extra run, even if paused or beside another, and returns its job's key."""
+        found, deadline = (yield from self._describe(tag_of(name))), monotonic() + self._timeout_s
+        answer = yield from self._ask(Effect.EACH_TIME, "call", found.id, b'{"call":"run_now"}')
+        run, seen = json.loads(answer)["run"], found.last_event
+        while monotonic() < deadline:
+            for stored in (yield from self._history(found.id, seen, None)):
+                seen, event = stored.id, json.loads(stored.body)
+                if event.get("run") == run and event["event"] == "job_started":
+                    return int(event["key"])
+                if event.get("run") == run and event["event"] == "job_stopped":
+                    raise Refused(f"the job of {name!r} was refused: {event.get('reason')}")
+            yield _POLL_S
+        raise OutcomeUnknown(f"run {run} of {name!r} is stored, but its job has yet to start")
+
+    @operation
+    def delete(self, name: str) -> Steps[None]:
+        """Deletes the schedule and its history, and frees the name. Its jobs go on."""
+        yield from self._ask(Effect.EACH_TIME, "destroy", tag_of(name))
+
+    def _status(self, machine_id: str, failure: str | None) -> Steps[ScheduleStatus]:
+        answer = yield from self._ask(Effect.NONE, "consult", machine_id, GET)
+        return read_schedule(answer, failure)
+
+    def _not_found(self, machine: Reference) -> MachineNotFound:
+        if isinstance(machine, Tag):
+            return MachineNotFound(f"no schedule is named {machine.name.partition(':')[2]!r}")
+        return MachineNotFound("the schedule has been deleted")
+
+
+class Schedules(ScheduleOperations, Blocking):
+    """A server's schedules, from `Client.schedules`."""
+
+    def __init__(self, transport: ThreadTransport, timeout_s: float) -> None:
+        super().__init__(NAMESPACE, timeout_s)
+        self._transport = transport
+
+
+class AsyncSchedules(ScheduleOperations, Awaiting):
+    """`Schedules` for asyncio, from `AsyncClient.schedules`."""
+
+    def __init__(self, transport: LoopTransport, timeout_s: float) -> None:
+        super().__init__(NAMESPACE, timeout_s)
+        self._transport = transport
