@@ -95,27 +95,48 @@ _LINE = f"""
     {_IN_LINE} AND rank < ?5 UNION ALL {_IN_LINE} AND rank = ?5 AND id < ?6
     ORDER BY rank, id LIMIT ?7 OFFSET 1
 """
+_MAILBOX = "coalesce(target, id - (1 << 62))"
 # It leaps from mailbox to mailbox, so the length of a line costs nothing.
-_MESSAGES = """
+_MESSAGES = f"""
     WITH RECURSIVE boxes (box) AS (
         SELECT ?2
         UNION ALL
-        SELECT (SELECT min(mailbox) FROM messages WHERE namespace = ?1 AND mailbox > box)
+        SELECT (SELECT {_MAILBOX} FROM messages
+                WHERE namespace = ?1 AND {_MAILBOX} > box ORDER BY 1 LIMIT 1)
         FROM boxes WHERE box NOTNULL
     )
     SELECT m.id, sender, box, body
-    FROM boxes LEFT JOIN machines AS target ON target.id = box AND +target.namespace = ?1
+    FROM boxes LEFT JOIN machines AS t ON t.id = box AND +t.namespace = ?1
     CROSS JOIN messages AS m ON m.id IN (
         SELECT min(id) FROM messages INDEXED BY messages_for_failed
-        WHERE namespace = ?1 AND mailbox = iif(failure ISNULL, NULL, box) AND for_failed
+        WHERE namespace = ?1 AND target = iif(failure ISNULL, NULL, box) AND for_failed
         UNION ALL
         SELECT id FROM (
             SELECT id FROM messages
-            WHERE namespace = ?1 AND mailbox = iif(failure ISNULL, box, NULL)
+            WHERE namespace = ?1 AND {_MAILBOX} = iif(failure ISNULL, box, NULL)
             ORDER BY id LIMIT ?4
         )
     )
     WHERE box > ?2 AND box NOT IN (SELECT value FROM json_each(?3)) LIMIT ?5
+"""
+_LANE = f"""
+    SELECT {RECORD_COLUMNS} FROM machines INDEXED BY machines_by_label
+    WHERE namespace = ?1 AND state = ?2 AND label_group = ?3 AND (gate IS NULL) = ?4
+"""
+_SCAN = {
+    descending: f"""
+        {_LANE} AND rank = ?5 AND id {beyond} ?6 UNION ALL {_LANE} AND rank {beyond} ?5
+        ORDER BY rank {order}, id {order} LIMIT ?7
+    """
+    for descending, beyond, order in ((False, ">", "ASC"), (True, "<", "DESC"))
+}
+_CAUSES = """
+    SELECT label_group, state, cause, count(*), min(changed_at), max(changed_at), max(id) FROM (
+        SELECT label_group, state, changed_at, id,
+            substr(failure, 1, min(200, instr(failure || char(10), char(10)) - 1)) AS cause
+        FROM machines INDEXED BY machines_by_cause
+        WHERE namespace = ? AND failure IS NOT NULL LIMIT ?
+    ) GROUP BY 1, 2, 3
 """
 _RESOLVE = f"""
     SELECT {RECORD_COLUMNS} FROM machines

@@ -75,11 +75,10 @@ CREATE TABLE messages (
     sender INTEGER NOT NULL,
     target INTEGER,
     for_failed INTEGER NOT NULL,
-    body BLOB NOT NULL,
-    mailbox INTEGER AS (coalesce(target, id - (1 << 62)))
+    body BLOB NOT NULL
 );
-CREATE INDEX messages_by_mailbox ON messages (namespace, mailbox);
-CREATE INDEX messages_for_failed ON messages (namespace, mailbox) WHERE for_failed;
+CREATE INDEX messages_by_mailbox ON messages (namespace, coalesce(target, id - (1 << 62)));
+CREATE INDEX messages_for_failed ON messages (namespace, target) WHERE for_failed;
 
 CREATE TABLE counts (
     namespace INTEGER NOT NULL,
