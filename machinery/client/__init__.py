@@ -3,6 +3,7 @@
 clients  status                    what applications touch
 jobs  controls  machines           each operation, written once and free of I/O
 overview                           the same, for listings, counts, incidents and workers
+schedules                          the same, for schedules
 submissions                        the argument of `start`
 following                          the same, for iterators over events
 operations  retries                running an operation; what may be sent again
@@ -16,6 +17,7 @@ from machinery.client.conversation import WrongPort
 from machinery.client.following import FollowedEvent
 from machinery.client.machines import Description, Event, Tag
 from machinery.client.overview import ConnectedWorker, Count, IncidentGroup, Listing, Subscription
+from machinery.client.schedules import ScheduleRun, ScheduleStatus
 from machinery.client.status import (
     JobCancelled,
     JobCaught,
@@ -48,6 +50,8 @@ __all__ = [
     "Listing",
     "NoResult",
     "ResultTimeout",
+    "ScheduleRun",
+    "ScheduleStatus",
     "Subscription",
     "Tag",
     "WrongPort",

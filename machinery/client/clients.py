@@ -9,6 +9,7 @@ from machinery.client.jobs import JobOperations
 from machinery.client.loops import LoopTransport
 from machinery.client.machines import AutomatonOperations
 from machinery.client.overview import OverviewOperations, WatchOperations
+from machinery.client.schedules import AsyncSchedules, Schedules
 from machinery.client.threads import ThreadTransport
 from machinery.core import options
 from machinery.core.options import Duration
@@ -28,6 +29,7 @@ class Client(JobOperations, OverviewOperations, Follower):
         super().__init__("jobs", _checked_timeout(timeout))
         self.address = address
         self._transport = ThreadTransport(Endpoint(address))
+        self.schedules = Schedules(self._transport, self._timeout_s)
 
     def automaton(self, namespace: str) -> "Automaton":
         """The machines of a namespace, over this client's connection."""
@@ -58,6 +60,7 @@ class AsyncClient(JobOperations, OverviewOperations, AsyncFollower):
         super().__init__("jobs", _checked_timeout(timeout))
         self.address = address
         self._transport = LoopTransport(Endpoint(address))
+        self.schedules = AsyncSchedules(self._transport, self._timeout_s)
 
     def automaton(self, namespace: str) -> "AsyncAutomaton":
         """The machines of a namespace, over this client's connection."""

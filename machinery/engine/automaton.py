@@ -42,7 +42,10 @@ class Automaton(Watcher):
         started = await self.engine.start(arguments)
         for position, once in started.existed.items():
             if once.call is not None:
-                await self.call(started[position], once.call)
+                try:
+                    await self.call(started[position], once.call)
+                except MachineNotFound:  # destroyed meanwhile, so its key is free
+                    [started[position]] = await self.start([arguments[position]])
         return started
 
     async def call(self, machine_id: int, body: object, *, even_if_failed: bool = False) -> Any:

@@ -16,8 +16,9 @@ from machinery.kit.processor import KitProcessor
 from machinery.kit.threaded import ThreadedProcessor
 from machinery.server.settings import JOBS, Settings
 from machinery_jobs import Jobs
+from machinery_schedules import Schedules
 
-BUILT_IN: dict[str, Callable[[Settings], Machine[Any]]] = {JOBS: Jobs}
+BUILT_IN: dict[str, Callable[[Settings], Machine[Any]]] = {JOBS: Jobs, "schedules": Schedules}
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 _SCHEMES = ("thrift", "thrift+framed", "http", "https")
