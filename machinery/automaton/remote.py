@@ -134,7 +134,7 @@ class RemoteProcessor:
             problem = f"the processor of {self._namespace} is unreachable ({cause})"
             if not self._away:
                 # What follows an HTTP status is the processor's text, and may quote variables.
-                brief = cause.partition(":")[0]
+                brief = cause.partition(",")[0]
                 log.warning("the processor of %s is unreachable (%s)", self._namespace, brief)
             self._away = True
             raise Unavailable(f"{problem}; retry") from None
