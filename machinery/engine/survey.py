@@ -65,7 +65,10 @@ class Survey:
     async def incidents(self) -> list[IncidentGroup]:
         """The first `MAX_GROUPED_FAILURES` failed machines by group and cause, the most first."""
         groups: dict[tuple[str, str], IncidentGroup] = {}
-        for it in await self._store.causes(self._namespace, MAX_GROUPED_FAILURES):
+        causes = await self._store.causes(self._namespace, MAX_GROUPED_FAILURES)
+        for number, it in enumerate(causes, 1):
+            if number % MAX_PAGE == 0:
+                await asyncio.sleep(0)
             key = it.group, cause_of(it.line)
             seen = groups.get(key) or IncidentGroup(*key, 0, it.first_at, it.last_at, it.example)
             groups[key] = IncidentGroup(
@@ -112,7 +115,8 @@ class Survey:
     async def _kinds(self, wanted: Filter) -> list[tuple[str, str]]:
         counts = await self._store.counts(self._namespace, wanted.state)
         kinds = {count[:2] for count in counts if wanted.group in (None, count.group)}
-        if wanted.failed or wanted.error is not None:
+        named = wanted.group is not None and wanted.state is not None
+        if not named and (wanted.failed or wanted.error is not None):
             causes = await self._store.causes(self._namespace, MAX_GROUPED_FAILURES)
             if sum(cause.machines for cause in causes) < MAX_GROUPED_FAILURES:
                 kinds &= {cause[:2] for cause in causes}

@@ -1,4 +1,6 @@
-"""Which workers are connected, on this node and on the others."""
+"""Which workers are connected, and how much has been done, on this node and on the others."""
+
+from collections.abc import Mapping
 
 import msgspec
 from msgspec import Struct
@@ -20,13 +22,23 @@ class ConnectedWorker(Struct, frozen=True):
     subscriptions: list[Interest]
 
 
-_read = msgspec.msgpack.Decoder(list[ConnectedWorker]).decode
+class Report(Struct, frozen=True):
+    workers: list[ConnectedWorker]
+    totals: Mapping[str, tuple[int, ...]]
+
+
+_read = msgspec.msgpack.Decoder(Report).decode
 
 
 async def connected_workers(dispatcher: Dispatcher) -> list[ConnectedWorker]:
-    """This node's as they are now, and the others' as of their own last call of this."""
+    reports = await exchange_reports(dispatcher)
+    return [worker for node in sorted(reports) for worker in reports[node].workers]
+
+
+async def exchange_reports(dispatcher: Dispatcher) -> dict[str, Report]:
+    """This node's as of now, and each other's as of its own last call of this."""
     store = dispatcher.engine.store
-    own = [
+    workers = [
         ConnectedWorker(
             store.node,
             stream.client_id,
@@ -40,7 +52,8 @@ async def connected_workers(dispatcher: Dispatcher) -> list[ConnectedWorker]:
         )
         for stream in dispatcher.streams.values()
     ]
+    own = Report(workers, store.bulletin.totals)
     if not store.shared:
-        return own
+        return {store.node: own}
     reports = await store.exchange_reports(msgspec.msgpack.encode(own))
-    return [worker for node in sorted(reports) for worker in _read(reports[node])]
+    return {node: _read(report) for node, report in reports.items()} | {store.node: own}

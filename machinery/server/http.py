@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 import uvicorn
@@ -10,6 +10,8 @@ from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse
 from starlette.routing import Route
+
+from machinery.server.origins import SameOrigin
 
 
 def health_routes(problem: Callable[[], str | None]) -> list[Route]:
@@ -24,10 +26,12 @@ def health_routes(problem: Callable[[], str | None]) -> list[Route]:
 
 
 class HttpServer(uvicorn.Server):
-    def __init__(self, routes: list[Route], grace_seconds: int) -> None:
+    def __init__(
+        self, routes: list[Route], grace_seconds: int, allowed_hosts: Iterable[str]
+    ) -> None:
         super().__init__(
             uvicorn.Config(
-                Starlette(routes=routes),
+                SameOrigin(Starlette(routes=routes), allowed_hosts),
                 lifespan="off",
                 ws="none",
                 log_config=None,

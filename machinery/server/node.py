@@ -6,9 +6,12 @@ from collections.abc import AsyncIterator, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
+from machinery.automaton.budget import Budget
 from machinery.automaton.http import thrift_routes
 from machinery.automaton.service import AutomatonService
 from machinery.automaton.tcp import ThriftServer
+from machinery.console.app import Console
+from machinery.console.site import Site
 from machinery.core.errors import CannotStart, MachineryError
 from machinery.core.steps import Clock
 from machinery.engine.automaton import Automaton
@@ -119,11 +122,19 @@ async def run_node(settings: Settings, clock: Clock | None = None) -> AsyncItera
             settings.default_namespace,
             settings.max_message_bytes,
             settings.max_batch_starts,
+            Budget(
+                settings.max_running_bytes,
+                settings.max_waiting_bytes,
+                settings.max_buffered_bytes,
+                settings.slow_client_ms,
+            ),
             {JOBS: lambda: connected_workers(node.streams.dispatcher)},
         )
         routes = [*health_routes(node.problem), *thrift_routes(service)]
         routes.append(Metrics(node.automata, node.streams.dispatcher).route)
-        http = HttpServer(routes, _GRACE_SECONDS)
+        console = Console(Site(node.automata, settings.default_namespace, node.streams.dispatcher))
+        await stack.enter_async_context(node._background(console.run()))
+        http = HttpServer([*routes, *console.routes()], _GRACE_SECONDS, settings.http_allowed_hosts)
         http.start(listeners["http"])
         stack.push_async_callback(http.stop)
 

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from machinery.automaton import budget
 from machinery.jobstream.settings import StreamSettings
 from machinery_jobs.settings import Count
 
@@ -27,6 +28,9 @@ class Settings(StreamSettings, frozen=True, kw_only=True):
     grpc_port: Annotated[Port, Meta(description="The port for workers; 0 picks one.")] = 9090
     thrift_port: Annotated[Port, Meta(description="The port for Thrift clients.")] = 9091
     http_port: Annotated[Port, Meta(description="The port for HTTP.")] = 8022
+    http_allowed_hosts: Annotated[
+        tuple[str, ...], Meta(description="DNS names that the console and metrics answer to.")
+    ] = ()
     processor: Annotated[
         dict[str, Text],
         Meta(description="NAME=TARGET: a namespace and its processor. Repeatable."),
@@ -47,6 +51,18 @@ class Settings(StreamSettings, frozen=True, kw_only=True):
         int, Meta(ge=0, description="Memory for recent machines, in each namespace.")
     ] = 64 * 1024 * 1024
     max_batch_starts: Annotated[Count, Meta(description="Machines in one startMany.")] = 50_000
+    max_running_bytes: Annotated[
+        int, Meta(ge=1, description="Memory for a namespace's running Thrift requests of one kind.")
+    ] = budget.DEFAULT_MAX_RUNNING_BYTES
+    max_waiting_bytes: Annotated[
+        int, Meta(ge=1, description="Memory for all Thrift requests that ask to wait.")
+    ] = budget.DEFAULT_MAX_WAITING_BYTES
+    max_buffered_bytes: Annotated[
+        int, Meta(ge=1, description="Memory for all unanswered Thrift messages and unread replies.")
+    ] = budget.DEFAULT_MAX_BUFFERED_BYTES
+    slow_client_ms: Annotated[
+        Count, Meta(description="The time that a Thrift client has to send or read one message.")
+    ] = budget.DEFAULT_SLOW_CLIENT_MS
 
     def __post_init__(self) -> None:
         # The answer to `get` holds a job's input, its output and a failure message.

@@ -4,7 +4,7 @@ News may be late, repeated or lost. A store that can lose it also sends `everyth
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct
 
@@ -27,6 +27,8 @@ EVERYTHING = News(messages=True, rules=True, everything=True)
 class Bulletin:
     def __init__(self) -> None:
         self._readers: dict[int, list[Callable[[News], None]]] = defaultdict(list)
+        # Running totals by namespace, which the other nodes get with this node's report.
+        self.totals: Mapping[str, tuple[int, ...]] = {}
 
     def subscribe(self, namespace: int, reader: Callable[[News], None]) -> None:
         self._readers[namespace].append(reader)

@@ -1,0 +1,1 @@
+"""The web console: pages rendered on the server, each from a bounded read."""

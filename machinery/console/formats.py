@@ -1,0 +1,93 @@
+"""How numbers, times and users' data are written. Nothing here rounds a number inside JSON."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from machinery.core.times import format_time
+from machinery.store.records import MAX_INTEGER
+
+_SPANS = (("d", 86_400_000), ("h", 3_600_000), ("min", 60_000), ("s", 1000))
+
+
+def whole(text: str) -> int | None:
+    """The number, if the text is one that the store can hold."""
+    fits = text.isascii() and text.isdecimal() and len(text) < 20 and int(text) <= MAX_INTEGER
+    return int(text) if fits else None
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 10 or value == int(value) else f"{value:.2g}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def size(count: float) -> str:
+    for unit in ("bytes", "KiB", "MiB", "GiB"):
+        if abs(count) < 1024:
+            return f"{count:.{0 if unit == 'bytes' or abs(count) >= 100 else 1}f} {unit}"
+        count /= 1024
+    return f"{count:,.1f} TiB"
+
+
+def span(milliseconds: int) -> str:
+    """Roughly, in the largest unit of which there are two."""
+    for unit, length in _SPANS:
+        if milliseconds >= 2 * length:
+            return f"{milliseconds // length:,} {unit}"
+    return "1 s" if milliseconds >= 1000 else f"{max(0, milliseconds)} ms"
+
+
+def exact_span(milliseconds: int) -> str:
+    for unit, length in _SPANS:
+        if milliseconds % length == 0:
+            return f"{milliseconds // length:,} {unit}"
+    return f"{milliseconds:,} ms"
+
+
+def relative(at: int, now: int) -> str:
+    if abs(now - at) < 1000:
+        return "just now"
+    return f"{span(now - at)} ago" if at < now else f"in {span(at - now)}"
+
+
+def moment(at: int) -> str:
+    return format_time(at).replace("T", " ").replace("Z", " UTC")
+
+
+def clip(text: str, most: int = 200) -> str:
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def clip_middle(text: str, most: int = 20_000) -> str:
+    """Keeps both ends, since a traceback has its cause at the bottom."""
+    return text if len(text) <= most else f"{text[: most // 2]}\n…\n{text[-most // 2 :]}"
+
+
+def headline(text: str) -> str:
+    return clip(text[:400].partition("\n")[0])
+
+
+def document(data: bytes | msgspec.Raw, most: int = 8000) -> str:
+    """JSON with indents, other text as it is, and anything else in hexadecimal."""
+    head = bytes(memoryview(data)[:most])
+    rest = f"\n… {size(len(data))} in all" if len(data) > most else ""
+    if not rest:
+        with suppress(ValueError, RecursionError, msgspec.MsgspecError):
+            return clip(msgspec.json.format(head).decode(), 4 * most)
+    text = head.decode(errors="replace")
+    binary = "\0" in text or "\ufffd" in text[:-1]
+    return (head.hex(" ") if binary else text) + rest
+
+
+FILTERS: dict[str, Callable[..., Any]] = {
+    it.__name__: it
+    for it in (
+        *(number, counted, size, span, exact_span, relative, moment, format_time),
+        *(clip, clip_middle, headline, document),
+    )
+}

@@ -1,0 +1,52 @@
+"""Keeps a costly reading, so that no page waits long for it and no crowd of visitors repeats it.
+
+It is read only when someone asks, and then for at most a twentieth of the time. A cheap reading is
+thus always new, and a costly one is some seconds old.
+"""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from time import monotonic
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+_REST_PER_SECOND_OF_WORK = 20
+_LONGEST_REST_SECONDS = 30
+_TOO_OLD_SECONDS = 60
+_PATIENCE_SECONDS = 0.04
+
+
+class Memo(Generic[T]):
+    def __init__(self, read: Callable[[], Coroutine[Any, Any, T]]) -> None:
+        self._read = read
+        self._value: T | None = None
+        self._read_at = self._due_at = 0.0
+        self._reading: asyncio.Task[T] | None = None
+
+    async def get(self) -> T | None:
+        """None while a first reading is under way. Raises if the latest one failed."""
+        if self._reading is None or (self._reading.done() and monotonic() >= self._due_at):
+            self._reading = asyncio.create_task(self._renew())
+            # Nobody may be left to hear that it failed, which is no reason for a log entry.
+            self._reading.add_done_callback(lambda it: it.cancelled() or it.exception())
+            await asyncio.wait([self._reading], timeout=_PATIENCE_SECONDS)
+        if self._reading.done():
+            return self._reading.result()
+        return self._value if monotonic() - self._read_at < _TOO_OLD_SECONDS else None
+
+    def expire(self) -> None:
+        self._due_at = 0
+
+    async def close(self) -> None:
+        if self._reading:
+            self._reading.cancel()
+            await asyncio.wait([self._reading])
+
+    async def _renew(self) -> T:
+        began = monotonic()
+        self._value = await self._read()
+        self._read_at = monotonic()
+        rest = (self._read_at - began) * _REST_PER_SECOND_OF_WORK
+        self._due_at = self._read_at + min(rest, _LONGEST_REST_SECONDS)
+        return self._value

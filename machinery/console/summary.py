@@ -1,0 +1,64 @@
+"""Sums up a namespace by group: its counts, its rules, its workers and its longest waits."""
+
+import asyncio
+from collections import Counter
+from dataclasses import dataclass, field
+
+from machinery.engine.automaton import Automaton
+from machinery.jobstream.census import connected_workers
+from machinery.jobstream.dispatcher import Dispatcher
+from machinery.store.records import Rule
+from machinery_jobs.state import INCIDENT, READY, SCHEDULED
+
+
+@dataclass
+class Group:
+    name: str
+    states: Counter[str] = field(default_factory=Counter)
+    rule: Rule = Rule()  # noqa: RUF009 - a tuple
+    # These two are known for jobs alone.
+    workers: int = 0
+    waiting_since: int | None = None
+
+    @property
+    def unserved(self) -> bool:
+        return not self.workers and bool(self.states[READY] or self.states[SCHEDULED])
+
+
+@dataclass
+class Summary:
+    """The groups that most need a look come first."""
+
+    groups: list[Group]
+    states: Counter[str]
+    workers: int
+    unserved: list[Group]
+
+
+class _Groups(dict[str, Group]):
+    def __missing__(self, name: str) -> Group:
+        self[name] = Group(name)
+        return self[name]
+
+
+async def summarise(automaton: Automaton, dispatcher: Dispatcher) -> Summary:
+    engine, groups, states = automaton.engine, _Groups(), Counter[str]()
+    for name, state, machines in await automaton.survey.counts():
+        groups[name].states[state] = machines
+        states[state] += machines
+    await asyncio.sleep(0)
+    for name, gauge in (await engine.store.gauges(engine.namespace, engine.clock())).items():
+        groups[name].rule = gauge.rule
+    if engine is not dispatcher.engine:
+        return Summary(sorted(groups.values(), key=lambda it: it.name), states, 0, [])
+
+    workers = await connected_workers(dispatcher)
+    for worker in workers:
+        for interest in worker.subscriptions:
+            groups[interest.job_type].workers += 1
+    for group in groups.values():
+        if group.states[READY]:
+            group.waiting_since = await automaton.survey.longest_since(group.name, READY)
+            await asyncio.sleep(0)
+    ranked = sorted(groups.values(), key=lambda it: (-it.states[INCIDENT], -it.unserved, it.name))
+    return Summary(ranked, states, len(workers), [it for it in ranked if it.unserved])
