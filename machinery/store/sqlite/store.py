@@ -163,12 +163,17 @@ class SqliteStore:
 
     async def run(self) -> None:
         # A node that reports trouble may be sent no more requests, so it must find out by itself.
+        breaks = self.health.breaks
         while True:
             await asyncio.sleep(_PROBE_SECONDS)
             if self.health.trouble:
                 with suppress(MachineryError):
                     await self._write(self._writer.probe)
                     self.health.worked()
+            # A commit that was not confirmed sent no news, and yet it may be stored.
+            if breaks != self.health.breaks:
+                breaks = self.health.breaks
+                self.bulletin.publish_everything()
 
     async def namespace(self, name: str) -> int:
         return await self._write(self._writer.namespace, name)
