@@ -184,7 +184,7 @@ class Backlog(Watcher):
         promised: dict[Subscriber, int] = {}
         budget = _OFFERS_AT_ONCE
         # Types take turns, so that none starves under a stream's limit on all of them together.
-        for topic in sorted(self._hungry, key=attrgetter("served")):
+        for topic in sorted(self._hungry, key=attrgetter("served", "job_type")):
             allowed = min(budget, self._allowances.get(topic.job_type, budget))
             for lane in (topic.suspects, topic.others):
                 if lane.cursor is DRAINED or allowed <= 0:
