@@ -5,7 +5,7 @@ from aiohttp.http import HttpProcessingError
 
 from machinery.automaton import woody
 from machinery.automaton.remote import NotServed, check_answers
-from machinery.wire.framing import Garbled, Header, MessageReader
+from machinery.wire.framing import MAX_VALUES, Garbled, Header, MessageReader
 
 _RETRY_STATUSES = {408, 429, 502, 503, 504}
 
@@ -53,7 +53,7 @@ class HttpTransport:
 
     async def _read(self, response: aiohttp.ClientResponse) -> tuple[Header, bytes]:
         """Reads to the end of the body, or else the connection could not be used again."""
-        reader = MessageReader(self._max_message_bytes, framed=False)
+        reader = MessageReader(self._max_message_bytes, framed=False, max_values=MAX_VALUES)
         reply = None
         async for chunk in response.content.iter_any():
             reader.feed(chunk)

@@ -7,7 +7,8 @@ from typing import Any, cast
 
 from thriftpy2.thrift import TMessageType
 
-from machinery.core.errors import Broken, MachineryError, Refused
+from machinery.automaton.budget import REQUEST_BYTES, Account, busy
+from machinery.core.errors import Broken, MachineryError, OutcomeUnknown, Refused
 from machinery.core.steps import StaleSnapshot
 from machinery.wire import codec
 from machinery.wire.framing import Header
@@ -16,6 +17,17 @@ from machinery.wire.replies import UnknownMethod, error_reply
 log = logging.getLogger(__name__)
 
 Method = Callable[[Any, Any], Awaitable[Any]]
+
+# The lanes of the methods that do not share the common one, and what a request weighs there beside
+# its bytes. A history is gathered before its size is known.
+_LANES = {
+    "start": ("starts", REQUEST_BYTES),
+    "startMany": ("starts", REQUEST_BYTES),
+    "getHistory": ("histories", 2**21),
+}
+_COMMON_LANE = ("calls", REQUEST_BYTES)
+_START_BYTES = 1024
+_CHANGING = {"call", "consult"}
 
 
 @dataclass(slots=True)
@@ -27,16 +39,31 @@ class Invocation:
     result_type: Any = None
     # Whether it asks to be held back, and so takes no share of the server's work meanwhile.
     waits: bool = False
+    lane: str = ""
+    weight: int = 0
     error: Exception | None = None
     # Whether the reply is an exception that the method does not declare.
     undeclared: bool = False
 
-    async def reply(self, *, framed: bool) -> bytes:
+    async def reply(self, account: Account, *, framed: bool) -> bytes:
         try:
             if self.method:
-                value = await self.method(self.subject, self.args)
+                budget = account.budget
+                lane = budget.waiting if self.waits else budget.lanes[id(self.subject), self.lane]
+                if lane.room > 0:
+                    lane.room -= self.weight
+                else:
+                    await lane.wait(self.weight)
+                try:
+                    value = await self.method(self.subject, self.args)
+                finally:
+                    lane.leave(self.weight)
                 body = self.result_type() if value is None else self.result_type(success=value)
-                return self._encode(TMessageType.REPLY, body, framed)
+                reply = self._encode(TMessageType.REPLY, body, framed)
+                # Ids take no more room than the starts did, and nothing else tells the caller them.
+                if account.affords(len(reply)) or self.lane == "starts":
+                    return reply
+                self.error = self._no_room_for_reply()
         except (MachineryError, StaleSnapshot) as error:
             self.error = error
         except Exception:
@@ -45,6 +72,11 @@ class Invocation:
         kind, body = error_reply(cast("Exception", self.error), self.result_type)
         self.undeclared = kind == TMessageType.EXCEPTION
         return self._encode(kind, body, framed)
+
+    def _no_room_for_reply(self) -> MachineryError:
+        if self.header.name.rpartition(":")[2] in _CHANGING:
+            return OutcomeUnknown("the server is busy (max_buffered_bytes), and dropped the reply")
+        return busy("max_buffered_bytes")
 
     def _encode(self, kind: int, body: Any, framed: bool) -> bytes:
         name, _, sequence = self.header
@@ -73,4 +105,6 @@ class Methods:
         except Refused as error:
             return Invocation(header, error=error)
         waits = getattr(args, "wait_ms", 0) > 0
-        return Invocation(header, method, subject, args, result_type, waits)
+        lane, weight = _LANES.get(name, _COMMON_LANE)
+        weight += len(body) + _START_BYTES * len(getattr(args, "arguments", ()))
+        return Invocation(header, method, subject, args, result_type, waits, lane, weight)

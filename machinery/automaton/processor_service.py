@@ -2,8 +2,10 @@
 
 import inspect
 import logging
+import sys
 from typing import Any
 
+from machinery.automaton.budget import Budget
 from machinery.automaton.invocation import Invocation, Methods
 from machinery.core.errors import Broken, Refused, Unavailable
 from machinery.core.steps import Call, Processor, StaleSnapshot, wall_clock
@@ -19,8 +21,11 @@ _MAX_REQUEST_BYTES = 1024**3
 
 class ProcessorService:
     max_message_bytes = _MAX_REQUEST_BYTES
+    max_values = sys.maxsize
 
     def __init__(self, processor: Processor) -> None:
+        # Its callers are nodes, which limit their own steps.
+        self.budget = Budget(sys.maxsize, sys.maxsize, sys.maxsize)
         self._processor = processor
         names = ("processSignal", "processCall", "resumeSignal", "resumeCall")
         self._methods = Methods(extended.SnapshotProcessor, **dict.fromkeys(names, _step))

@@ -5,11 +5,12 @@ from collections.abc import Awaitable, Mapping
 from typing import Any, TypeVar
 
 from machinery.automaton import overview, rules
+from machinery.automaton.budget import Budget
 from machinery.automaton.invocation import Invocation, Methods
 from machinery.automaton.overview import Census, description
 from machinery.core.errors import MachineNotFound, Refused, Unavailable
 from machinery.engine.automaton import Automaton
-from machinery.wire.framing import Header
+from machinery.wire.framing import MAX_VALUES, Header
 from machinery.wire.idl import extended, standard
 from machinery.wire.steps import id_from_wire
 
@@ -27,9 +28,12 @@ class AutomatonService:
         default_namespace: str,
         max_message_bytes: int,
         max_starts: int,
+        budget: Budget,
         censuses: Mapping[str, Census],
     ) -> None:
         self.max_message_bytes = max_message_bytes
+        self.max_values = max_starts + MAX_VALUES
+        self.budget = budget
         self._automata = automata
         self._default_namespace = default_namespace
         self._max_starts = max_starts

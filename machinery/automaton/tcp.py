@@ -3,6 +3,8 @@
 A connection's requests run side by side. Replies go out as they are ready, except that those with
 the same sequence id keep the order of their requests: many clients send 0 every time and rely on
 it. A client that sends too much or reads too little is no longer read, and slows only itself.
+All that a connection holds counts against the node's budget, and one that keeps the server waiting
+for the rest of a message, or for a reply to be read, is closed.
 """
 
 import asyncio
@@ -12,8 +14,9 @@ from collections import deque
 from collections.abc import Callable
 from typing import Protocol, cast
 
+from machinery.automaton.budget import REQUEST_BYTES, SMALL_BYTES, Account, Budget, busy, too_slow
 from machinery.automaton.invocation import Invocation
-from machinery.core.errors import Refused
+from machinery.core.errors import Refused, Unavailable
 from machinery.wire.framing import Garbled, Header, MessageReader, TooLarge
 
 log = logging.getLogger(__name__)
@@ -30,6 +33,8 @@ _LINGER_SECONDS = 5
 
 class Service(Protocol):
     max_message_bytes: int
+    max_values: int
+    budget: Budget
 
     def decode(self, header: Header, body: bytes) -> Invocation: ...
 
@@ -65,7 +70,9 @@ class _Connection(asyncio.Protocol):
         self._service = service
         self._opened, self._closed = opened, closed
         self._loop = asyncio.get_running_loop()
-        self._reader = MessageReader(service.max_message_bytes)
+        self._reader = MessageReader(service.max_message_bytes, None, service.max_values)
+        self._account = Account(service.budget)
+        self._impatience: asyncio.TimerHandle | None = None
         self._running: set[asyncio.Task[None]] = set()
         self._waiting: set[asyncio.Task[None]] = set()
         # Of the requests that are not answered yet, and of the replies that wait for their turn.
@@ -90,6 +97,9 @@ class _Connection(asyncio.Protocol):
     def connection_lost(self, error: Exception | None) -> None:
         self._closed(self)
         self._lost.set_result(None)
+        self._reader.drop()
+        self._account.hold(0)
+        self._saw_progress()
         if self._linger:
             self._linger.cancel()
         for task in self._running | self._waiting:
@@ -110,6 +120,7 @@ class _Connection(asyncio.Protocol):
 
     def resume_writing(self) -> None:
         self._writable.set()
+        self._saw_progress()
         self._flush_soon()
 
     def stop(self) -> asyncio.Future[None]:
@@ -140,6 +151,46 @@ class _Connection(asyncio.Protocol):
             self._give_up(error)
         else:
             self._set_paused(not room)
+            self._take_stock()
+            reader = self._reader
+            if room and reader.header and not self._account.affords(reader.pending_bytes):
+                self._turn_away(busy("max_buffered_bytes"), go_on=bool(reader.framed))
+
+    def _take_stock(self) -> None:
+        """Tells the budget what is held here, and times the client if it is the one to act."""
+        if self._lost.done():
+            return
+        unread, pending = self._transport.get_write_buffer_size(), self._reader.pending_bytes
+        tasks = REQUEST_BYTES * len(self._running)
+        self._account.hold(pending + self._held_bytes + tasks + self._output_bytes + unread)
+        if not self._writable.is_set() and self._account.is_overdrawn():
+            self.abort()
+        elif self._writable.is_set() and (self._paused or not pending):
+            self._saw_progress()
+        elif not self._impatience:
+            seconds = self._service.budget.patience_seconds
+            self._impatience = self._loop.call_later(seconds, self._lose_patience)
+
+    def _saw_progress(self) -> None:
+        if self._impatience:
+            self._impatience.cancel()
+            self._impatience = None
+
+    def _lose_patience(self) -> None:
+        self._impatience = None
+        if self._writable.is_set():
+            self._turn_away(too_slow())
+        else:
+            self.abort()
+
+    def _turn_away(self, error: Unavailable, *, go_on: bool = False) -> None:
+        """Answers the message that has begun to arrive, without waiting for the rest."""
+        if header := self._reader.header:
+            self._begin(Invocation(header, error=error), 0)
+        self._reader.drop()
+        if not go_on:
+            self._discard_input()
+        self._take_stock()
 
     def _set_paused(self, paused: bool) -> None:
         if paused != self._paused and not (self._input_ended or self._transport.is_closing()):
@@ -151,6 +202,8 @@ class _Connection(asyncio.Protocol):
         turn: list[bytes] = []
         self._turns.setdefault(sequence, deque()).append(turn)
         self._held_bytes += size
+        if self._impatience:
+            self._saw_progress()
         task = self._loop.create_task(self._answer(invocation, sequence, turn, size))
         (self._waiting if invocation.waits else self._running).add(task)
 
@@ -159,7 +212,7 @@ class _Connection(asyncio.Protocol):
     ) -> None:
         while not self._writable.is_set():  # those woken before this one may have filled it again
             await self._writable.wait()
-        reply = await invocation.reply(framed=bool(self._reader.framed))
+        reply = await invocation.reply(self._account, framed=bool(self._reader.framed))
         turn.append(reply)
         (self._waiting if invocation.waits else self._running).discard(asyncio.current_task())
         self._held_bytes += len(reply) + _TURN_BYTES - size
@@ -169,6 +222,8 @@ class _Connection(asyncio.Protocol):
             self._send(turns.popleft()[0])
         if not turns:
             del self._turns[sequence]
+        if len(reply) > SMALL_BYTES:
+            self._take_stock()
 
     def _send(self, reply: bytes) -> None:
         self._held_bytes -= len(reply) + _TURN_BYTES
@@ -195,6 +250,8 @@ class _Connection(asyncio.Protocol):
             return
         if self._paused:
             self._take_requests()
+        else:
+            self._take_stock()
         if self._running or self._waiting or self._paused:
             return
         if self._input_ended:
@@ -205,6 +262,7 @@ class _Connection(asyncio.Protocol):
 
     def _discard_input(self) -> None:
         self._discarding = True
+        self._reader.drop()
         self._set_paused(False)
         self._flush_soon()
 

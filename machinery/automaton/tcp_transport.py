@@ -9,7 +9,7 @@ import asyncio
 from typing import cast
 
 from machinery.automaton.remote import check_answers
-from machinery.wire.framing import Garbled, Header, MessageReader
+from machinery.wire.framing import MAX_VALUES, Garbled, Header, MessageReader
 
 
 class TcpTransport:
@@ -38,7 +38,7 @@ class TcpTransport:
         while self._idle:
             if not (connection := self._idle.pop()).transport.is_closing():
                 return connection
-        reader = MessageReader(self._max_message_bytes, self.framed)
+        reader = MessageReader(self._max_message_bytes, self.framed, MAX_VALUES)
         loop = asyncio.get_running_loop()
         return (await loop.create_connection(lambda: _Connection(reader), *self._address))[1]
 

@@ -1,6 +1,5 @@
 """Encodes and decodes Thrift structs, enforcing what thriftpy2 does not: `required` and unions."""
 
-import re
 from collections.abc import Callable
 from functools import cache
 from struct import Struct
@@ -11,7 +10,7 @@ from thriftpy2.thrift import TType
 from thriftpy2.transport.memory import TCyMemoryBuffer
 
 from machinery.core.errors import Refused
-from machinery.wire.framing import VERSION_1, Header
+from machinery.wire.framing import VERSION_1, Header, fields
 from machinery.wire.idl import UNIONS, standard
 
 # The limit of Apache Thrift's own framed transports, so stock clients can read every reply.
@@ -29,7 +28,6 @@ _OPTIONAL_ARGUMENTS = {
 _CHECKED_ELEMENTS = [(TType.STRUCT, standard.Message)]
 
 _opening = Struct("!HHI").pack
-_field = Struct("!Bh").pack
 _i32 = Struct("!i").pack
 
 
@@ -50,48 +48,61 @@ def decode(body: bytes, struct_type: Any) -> Any:
         TCyBinaryProtocol(TCyMemoryBuffer(body, len(body)), strict_decode=True).read_struct(struct)
     except UnicodeDecodeError:
         raise Refused("a string is not valid UTF-8") from None
-    _checker(struct_type)(struct, body)
+    if _checker(struct_type)(struct):
+        _check_lists(body, 0, struct_type)
     return struct
 
 
+def _check_lists(body: bytes, at: int, struct_type: Any) -> None:
+    """thriftpy2 reads a list of the wrong type as an empty one, so only the bytes can tell."""
+    for kind, number, value in fields(body, at):
+        declared = struct_type.thrift_spec.get(number)
+        if not declared or declared[0] != kind:
+            continue
+        if kind == TType.STRUCT:
+            _check_lists(body, value, declared[2])
+        elif kind == TType.LIST and any(body[value + 1 : value + 5]):
+            element = declared[2][0] if isinstance(declared[2], tuple) else declared[2]
+            if body[value] != (TType.STRING if element == TType.BINARY else element):
+                name = f"`{declared[1]}` of {struct_type.__name__}"
+                raise Refused(f"the list {name} has elements of the wrong type")
+
+
 @cache
-def _checker(struct_type: Any) -> Callable[[Any, bytes], None]:
+def _checker(struct_type: Any) -> Callable[[Any], bool]:
+    """The check says whether it met an empty list."""
     kind = struct_type.__name__
-    fields = struct_type.thrift_spec.values()
+    specs = struct_type.thrift_spec.values()
     required = [
         name
-        for _, name, *_, marked in fields
+        for _, name, *_, marked in specs
         if marked or (kind.endswith("_args") and (kind, name) not in _OPTIONAL_ARGUMENTS)
     ]
-    choices = [field[1] for field in fields] if struct_type in UNIONS else []
-    nested = [(field[1], _checker(field[2])) for field in fields if field[0] == TType.STRUCT]
-    # thriftpy2 reads a list of the wrong type as an empty one. A truly empty list looks like this.
-    lists = [
-        (name, re.compile(re.escape(_field(TType.LIST, number)) + b".\0\0\0\0", re.DOTALL))
-        for number, (field_type, name, *_) in struct_type.thrift_spec.items()
-        if field_type == TType.LIST
-    ]
+    choices = [field[1] for field in specs] if struct_type in UNIONS else []
+    nested = [(field[1], _checker(field[2])) for field in specs if field[0] == TType.STRUCT]
+    lists = [field[1] for field in specs if field[0] == TType.LIST]
     listed = [
         (field[1], _checker(field[2][1]))
-        for field in fields
+        for field in specs
         if field[0] == TType.LIST and field[2] in _CHECKED_ELEMENTS
     ]
 
-    def check(struct: Any, body: bytes) -> None:
+    def check(struct: Any) -> bool:
         values = struct.__dict__
         for name in required:
             if values[name] is None:
                 raise Refused(f"{kind} lacks the required field `{name}`")
         if choices and (count := sum([values[name] is not None for name in choices])) != 1:
             raise Refused(f"the union {kind} needs one of {', '.join(choices)}; it has {count}")
-        for name, empty in lists:
-            if values[name] == [] and not empty.search(body):
-                raise Refused(f"the list `{name}` of {kind} has elements of the wrong type")
+        empty = False
+        for name in lists:
+            empty |= values[name] == []
         for name, check_element in listed:
             for element in values[name] or ():
-                check_element(element, body)
+                check_element(element)
         for name, check_nested in nested:
             if values[name] is not None:
-                check_nested(values[name], body)
+                empty |= check_nested(values[name])
+        return empty
 
     return check

@@ -2,10 +2,13 @@
 
 A message comes out only once it is whole and every length in it is within bounds. thriftpy2's
 codec checks neither and would read stale memory, so it must see nothing but what passed here.
-Each byte is scanned once, however slowly the bytes arrive.
+Each byte is scanned once, however slowly the bytes arrive. A scan does not give way to other work,
+so a stranger's message is also limited in its number of values.
 """
 
+import sys
 from collections.abc import Generator, Iterator
+from itertools import islice, repeat
 from struct import Struct
 from typing import NamedTuple
 
@@ -14,9 +17,12 @@ from thriftpy2.thrift import TType
 VERSION_1 = 0x8001
 MAX_NAME_BYTES = 1024
 MAX_DEPTH = 32
+# Fields and elements in a message from a stranger, beside the starts of a batch.
+MAX_VALUES = 100_000
 
 # Lengths are read unsigned, so a negative one is simply too long.
 _length_at = Struct("!I").unpack_from
+_field_at = Struct("!Bh").unpack_from
 _sequence_at = Struct("!i").unpack_from
 _STRING, _STRUCT, _MAP, _SET, _LIST = TType.STRING, TType.STRUCT, TType.MAP, TType.SET, TType.LIST
 _WIDTHS = {TType.BOOL: 1, TType.I08: 1, TType.I16: 2, TType.I32: 4, TType.I64: 8, TType.DOUBLE: 8}
@@ -35,16 +41,26 @@ class Garbled(Exception):
 class TooLarge(Garbled):
     """The message is over the limit. Its header was read, so the sender can still be told."""
 
-    def __init__(self, header: Header, limit: int) -> None:
-        super().__init__(f"the message is larger than max_message_bytes ({limit})")
+    def __init__(self, header: Header, limit: int, problem: str = "") -> None:
+        super().__init__(problem or f"the message is larger than max_message_bytes ({limit})")
         self.header = header
+
+
+class _OutOfFuel(Exception):
+    """The scan has met more values than it may."""
 
 
 class MessageReader:
     """Reads one connection. With `framed` left open, the first message decides."""
 
-    def __init__(self, max_bytes: int, framed: bool | None = None) -> None:
+    def __init__(
+        self, max_bytes: int, framed: bool | None = None, max_values: int = sys.maxsize
+    ) -> None:
         self.framed = framed
+        # Of the message that has begun to arrive, once that much is known.
+        self.header: Header | None = None
+        self._max_values = max_values
+        self._unwanted = 0
         self._max_bytes = max_bytes
         self._data = bytearray()
         self._needed = 1
@@ -55,7 +71,16 @@ class MessageReader:
         return len(self._data)
 
     def feed(self, data: bytes) -> None:
+        if self._unwanted:
+            data, self._unwanted = data[self._unwanted :], max(0, self._unwanted - len(data))
         self._data += data
+
+    def drop(self) -> None:
+        """Forgets the message that has begun. Only behind a frame can the next one be found."""
+        if self.framed and self.header:
+            self._unwanted = max(0, 4 + _length_at(self._data)[0] - len(self._data))
+        self._data.clear()
+        self._needed, self._scanner, self.header = 1, self._scan(), None
 
     def __iter__(self) -> Iterator[tuple[Header, bytes]]:
         """Takes out each whole message as its header and body. Raises `Garbled`."""
@@ -82,7 +107,8 @@ class MessageReader:
             header, body = yield from _header(data, start, limit)
             if limit > start + self._max_bytes:
                 raise TooLarge(header, self._max_bytes)
-            for end in _struct_needs(data, body):
+            self.header = header
+            for end in self._needs(header, body):
                 if end > limit:
                     if self.framed:
                         raise Garbled("a message runs past the end of its frame")
@@ -94,7 +120,41 @@ class MessageReader:
             with memoryview(data) as view:
                 message = bytes(view[body:end])
             del data[:end]
+            self.header = None
             yield header, message
+
+    def _needs(self, header: Header, at: int) -> Iterator[int]:
+        """Yields each length that the data must reach for the scan to go on, and last the end."""
+        most = self._max_values
+        try:
+            end = yield from _struct(self._data, at, MAX_DEPTH, repeat(True, most))
+        except _OutOfFuel:
+            raise TooLarge(header, most, f"the message has more than {most} values") from None
+        yield end
+
+
+def fields(body: bytes, at: int) -> Iterator[tuple[int, int, int]]:
+    """The type, number and value's offset of each field of a struct in a body that came out."""
+    while body[at]:
+        kind, number = _field_at(body, at)
+        at += 3
+        yield kind, number, at
+        if kind == _STRING:
+            at += 4 + _length_at(body, at)[0]
+        elif kind in _WIDTHS:
+            at += _WIDTHS[kind]
+        elif kind == _STRUCT:
+            at = _end_of(_struct(body, at, MAX_DEPTH, repeat(True)))
+        else:
+            at = _end_of(_container(body, at, kind, MAX_DEPTH, repeat(True)))
+
+
+def _end_of(scan: Generator[int, None, int]) -> int:
+    try:
+        while True:
+            next(scan)
+    except StopIteration as stop:
+        return int(stop.value)
 
 
 def _header(data: bytearray, at: int, limit: int) -> Generator[int, None, tuple[Header, int]]:
@@ -118,16 +178,12 @@ def _header(data: bytearray, at: int, limit: int) -> Generator[int, None, tuple[
     return Header(text, kind, _sequence_at(data, end - 4)[0]), end
 
 
-def _struct_needs(data: bytearray, at: int) -> Iterator[int]:
-    """Yields each length that `data` must reach for the scan to go on. The last is the end."""
-    end = yield from _struct(data, at, MAX_DEPTH)
-    yield end
-
-
-def _struct(data: bytearray, at: int, depth: int) -> Generator[int, None, int]:
+def _struct(
+    data: bytes | bytearray, at: int, depth: int, fuel: Iterator[bool]
+) -> Generator[int, None, int]:
     if not depth:
         raise Garbled(f"values are nested more than {MAX_DEPTH} deep")
-    while True:
+    for _ in fuel:
         if len(data) <= at:
             yield at + 1
         kind = data[at]
@@ -141,12 +197,15 @@ def _struct(data: bytearray, at: int, depth: int) -> Generator[int, None, int]:
         elif kind in _WIDTHS:
             at += _WIDTHS[kind]
         elif kind == _STRUCT:
-            at = yield from _struct(data, at, depth - 1)
+            at = yield from _struct(data, at, depth - 1, fuel)
         else:
-            at = yield from _container(data, at, kind, depth - 1)
+            at = yield from _container(data, at, kind, depth - 1, fuel)
+    raise _OutOfFuel
 
 
-def _container(data: bytearray, at: int, kind: int, depth: int) -> Generator[int, None, int]:
+def _container(
+    data: bytes | bytearray, at: int, kind: int, depth: int, fuel: Iterator[bool]
+) -> Generator[int, None, int]:
     if kind not in (_LIST, _SET, _MAP):
         raise Garbled(f"{kind} is no Thrift type")
     if depth <= 1:
@@ -156,6 +215,8 @@ def _container(data: bytearray, at: int, kind: int, depth: int) -> Generator[int
         yield start
     kinds, count, at = data[at : start - 4], _length_at(data, start - 4)[0], start
     yield at + count  # no element is shorter than a byte
+    if not next(islice(fuel, count, None), False):
+        raise _OutOfFuel
     for _ in range(count):
         for kind in kinds:
             if kind == _STRING:
@@ -165,7 +226,7 @@ def _container(data: bytearray, at: int, kind: int, depth: int) -> Generator[int
             elif kind in _WIDTHS:
                 at += _WIDTHS[kind]
             elif kind == _STRUCT:
-                at = yield from _struct(data, at, depth - 1)
+                at = yield from _struct(data, at, depth - 1, fuel)
             else:
-                at = yield from _container(data, at, kind, depth - 1)
+                at = yield from _container(data, at, kind, depth - 1, fuel)
     return at

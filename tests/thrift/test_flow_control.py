@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager, closing
 
 import uvloop
 
+from machinery.automaton.budget import Budget
 from machinery.automaton.invocation import Methods
 from machinery.automaton.tcp import ThriftServer
 from machinery.core.errors import Refused
@@ -21,8 +22,10 @@ class Echo:
     """`consult` answers as many bytes as its call says. With a wait, it waits for `released`."""
 
     max_message_bytes = 4 * LARGE
+    max_values = 1000
 
     def __init__(self):
+        self.budget = Budget()
         self.answered = 0
         self.released = asyncio.Event()
         self._methods = Methods(extended.Machinery, consult=self._consult)
