@@ -22,6 +22,7 @@ _SECTIONS = {
     },
     "Start work": {
         "submit": ("submit:submit", "Submit a job, or a file of them"),
+        "schedule": ("schedules:schedule", "Start jobs by the calendar, or at an interval"),
         "start": ("driving:start", "Start a machine of any namespace"),
         "call": ("driving:call", "Call a machine"),
     },
