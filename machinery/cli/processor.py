@@ -30,7 +30,7 @@ def processor(target: str, host: str, port: int, config: Path | None) -> None:
     TARGET is module:object, or the name of a built-in processor such as jobs.
     """
     settings = configuration.load_settings({}, os.environ, config)
-    logs.configure(settings.log_level)
+    logs.configure(settings.log_level, settings.log_format)
     run_until_signalled(partial(_serve, target, host, port, settings))
 
 

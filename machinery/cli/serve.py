@@ -49,7 +49,7 @@ def serve(config: Path | None, **options: str | tuple[str, ...] | None) -> None:
     """
     given = {name: value for name, value in options.items() if value not in (None, ())}
     settings = configuration.load_settings(given, os.environ, config)
-    logs.configure(settings.log_level)
+    logs.configure(settings.log_level, settings.log_format)
     run_until_signalled(partial(_serve, settings))
 
 

@@ -18,6 +18,7 @@ from machinery.server.settings import Settings
 PREFIX = "MACHINERY_"
 FIELDS = {field.name: field for field in msgspec.structs.fields(Settings)}
 
+_PAIRS = {"processor": "NAME=TARGET", "retention": "NAME=PERIOD"}
 # Variables that belong to other commands.
 _NOT_SETTINGS = {"MACHINERY_CONFIG", "MACHINERY_SERVER"}
 # What Kubernetes injects for a Service whose name begins with "machinery".
@@ -82,8 +83,8 @@ def _from_environment(environment: Mapping[str, str]) -> Iterator[tuple[str, Any
 def _convert(name: str, value: Any, source: str, *, from_text: bool) -> Any:
     field = FIELDS[name]
     given = value
-    if name == "processor" and not isinstance(value, dict):
-        value = _pairs(value.split(",") if isinstance(value, str) else value, source)
+    if name in _PAIRS and not isinstance(value, dict):
+        value = _pairs(value.split(",") if isinstance(value, str) else value, source, _PAIRS[name])
     elif isinstance(field.default, tuple) and not isinstance(value, list):
         value = [part.strip() for part in value.split(",")] if from_text else [value]
     elif choices(name) and isinstance(value, str):
@@ -95,14 +96,14 @@ def _convert(name: str, value: Any, source: str, *, from_text: bool) -> Any:
         raise CannotStart(f"{source} cannot be {given!r}: {reason}") from None
 
 
-def _pairs(items: Any, source: str) -> dict[str, str]:
+def _pairs(items: Any, source: str, form: str) -> dict[str, str]:
     pairs: dict[str, str] = {}
     for item in items if isinstance(items, list | tuple) else [items]:
         if item == "":
             continue
         name, equals, target = str(item).strip().partition("=")
         if not equals or name in pairs:
-            problem = f"names {name} twice" if equals else "must be NAME=TARGET"
+            problem = f"names {name} twice" if equals else f"must be {form}"
             raise CannotStart(f"{source} {problem}")
         pairs[name] = target
     return pairs

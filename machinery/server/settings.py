@@ -47,6 +47,13 @@ class Settings(StreamSettings, frozen=True, kw_only=True):
     log_level: Annotated[
         Literal["debug", "info", "warning", "error"], Meta(description="The least that is logged.")
     ] = "info"
+    log_format: Annotated[
+        Literal["text", "json"], Meta(description="Log lines for people, or for programs.")
+    ] = "text"
+    retention: Annotated[
+        dict[str, Text],
+        Meta(description="NAMESPACE=PERIOD or jobs/TYPE=PERIOD: when to remove what has ended."),
+    ] = {}  # noqa: RUF012
     cache_bytes: Annotated[
         int, Meta(ge=0, description="Memory for recent machines, in each namespace.")
     ] = 64 * 1024 * 1024
