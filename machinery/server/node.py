@@ -22,6 +22,7 @@ from machinery.server.http import HttpServer, health_routes
 from machinery.server.metrics import Metrics
 from machinery.server.process import address_of, listen
 from machinery.server.processors import open_processors
+from machinery.server.retention import Retention, read_periods
 from machinery.server.settings import JOBS, Settings
 from machinery.store.opening import open_store
 
@@ -84,6 +85,7 @@ async def run_node(settings: Settings, clock: Clock | None = None) -> AsyncItera
     node = Node()
     async with AsyncExitStack() as stack:
         processors = await stack.enter_async_context(open_processors(settings, lambda: now()))
+        periods = read_periods(settings.retention, processors)
         listeners = {}
         for name in ("grpc", "thrift", "http"):
             host = getattr(settings, f"{name}_host") or settings.host
@@ -116,7 +118,10 @@ async def run_node(settings: Settings, clock: Clock | None = None) -> AsyncItera
             await stack.enter_async_context(node._background(automaton.timers.run()))
             await stack.enter_async_context(node._background(automaton.courier.run()))
 
-        node.streams = StreamServer(node.automata[JOBS].engine, settings)
+        node.streams = StreamServer(node.automata[JOBS].engine, settings)        for name, kept in periods.items():
+            retention = Retention(node.automata[name].engine, kept)
+            await stack.enter_async_context(node._background(retention.run()))
+
         service = AutomatonService(
             node.automata,
             settings.default_namespace,
