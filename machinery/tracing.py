@@ -1,0 +1,118 @@
+"""OpenTelemetry spans that lead from a submit to its handler. It needs `machinery[otel]`.
+
+Nothing else imports this module, so tracing costs nothing until an application asks for it. The
+context travels in the job's headers. A span holds neither variables nor an exception's text.
+"""
+
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Unpack
+
+try:
+    from opentelemetry import propagate, trace
+    from opentelemetry.context import attach, detach
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError("tracing needs the extra machinery[otel]", name=error.name) from None
+
+from machinery.client import AsyncClient, Client, JobOptions
+from machinery.client.jobs import JobOperations
+from machinery.client.operations import Steps, operation
+
+if TYPE_CHECKING:
+    from machinery.worker import Job
+
+__all__ = ["AsyncTracedClient", "TracedClient", "traced"]
+
+_tracer = trace.get_tracer("machinery")
+
+
+class _TracedSubmits(JobOperations):
+    @operation
+    def submit(
+        self, job_type: str, variables: object = None, **options: Unpack[JobOptions]
+    ) -> Steps[int]:
+        """As `Client.submit`, in a span that the job's handler will refer to."""
+        with _sending(job_type, options) as span:
+            key: int = yield from _plain("submit")(self, job_type, variables, **options)
+            span.set_attribute("messaging.message.id", str(key))
+            return key
+
+    @operation
+    def submit_many(
+        self, job_type: str, variables: Iterable[object], **options: Unpack[JobOptions]
+    ) -> Steps[list[int]]:
+        """As `Client.submit_many`, in one span that all of the handlers will refer to."""
+        with _sending(job_type, options) as span:
+            keys: list[int] = yield from _plain("submit_many")(self, job_type, variables, **options)
+            span.set_attribute("messaging.batch.message_count", len(keys))
+            return keys
+
+
+class TracedClient(_TracedSubmits, Client):
+    """A `Client` that traces its submits."""
+
+
+class AsyncTracedClient(_TracedSubmits, AsyncClient):
+    """An `AsyncClient` that traces its submits."""
+
+
+def traced(job: "Job") -> Generator[None, Any, None]:
+    """A worker's middleware. A delivery's span is a child of the submit's, and linked to it."""
+    from machinery.worker import RunLater  # here, so that a client does not load gRPC
+
+    context = propagate.extract(job.headers)
+    submit = trace.get_current_span(context).get_span_context()
+    attributes = _attributes("process", job.type)
+    attributes |= {"messaging.message.id": str(job.key), "machinery.attempt": job.attempt}
+    links = [trace.Link(submit)] if submit.is_valid else []
+    span = _tracer.start_span(
+        f"process {job.type}", context, trace.SpanKind.CONSUMER, attributes, links
+    )
+    # The whole context and not the span alone, so that the handler has the baggage too.
+    token = attach(trace.set_span_in_context(span, context))
+    try:
+        with _ending(span, RunLater):
+            yield
+    finally:
+        detach(token)
+
+
+def _plain(name: str) -> Any:
+    return getattr(JobOperations, name).define
+
+
+@contextmanager
+def _sending(job_type: str, options: JobOptions) -> Iterator[trace.Span]:
+    """Adds the span's context to the options' headers. The caller's own headers win."""
+    attributes = _attributes("send", job_type)
+    span = _tracer.start_span(f"send {job_type}", None, trace.SpanKind.PRODUCER, attributes)
+    with _ending(span):
+        carrier: dict[str, str] = {}
+        propagate.inject(carrier, trace.set_span_in_context(span))
+        own = options.get("headers")
+        if carrier and (own is None or isinstance(own, Mapping)):  # or the client refuses them
+            options["headers"] = {**carrier, **(own or {})}
+        yield span
+
+
+@contextmanager
+def _ending(span: trace.Span, *harmless: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except harmless:
+        raise
+    except BaseException as error:
+        span.set_attribute("error.type", type(error).__qualname__)
+        span.set_status(trace.StatusCode.ERROR)
+        raise
+    finally:
+        span.end()
+
+
+def _attributes(action: str, job_type: str) -> dict[str, str | int]:
+    return {
+        "messaging.system": "machinery",
+        "messaging.operation.name": action,
+        "messaging.operation.type": action,
+        "messaging.destination.name": job_type,
+    }
