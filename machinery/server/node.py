@@ -117,11 +117,11 @@ async def run_node(settings: Settings, clock: Clock | None = None) -> AsyncItera
         for automaton in node.automata.values():
             await stack.enter_async_context(node._background(automaton.timers.run()))
             await stack.enter_async_context(node._background(automaton.courier.run()))
-
-        node.streams = StreamServer(node.automata[JOBS].engine, settings)        for name, kept in periods.items():
+        for name, kept in periods.items():
             retention = Retention(node.automata[name].engine, kept)
             await stack.enter_async_context(node._background(retention.run()))
 
+        node.streams = StreamServer(node.automata[JOBS].engine, settings)
         service = AutomatonService(
             node.automata,
             settings.default_namespace,
