@@ -44,9 +44,9 @@ _SECTIONS = {
         "limit": ("rules:limit", "Limit a type's concurrency or rate"),
     },
     "Look after the store": {
-        "backup": "machinery.cli.backup:backup",
-    "verify": "machinery.cli.verify:verify",
-    "migrate": ("migrate:migrate", "Bring the database's schema up to date"),
+        "backup": ("backup:backup", "Copy a live SQLite store into a file"),
+        "verify": ("verify:verify", "Check the store against its histories"),
+        "migrate": ("migrate:migrate", "Bring the database's schema up to date"),
         "copy": ("copy:copy", "Copy a SQLite store into PostgreSQL"),
     },
     "Set up": {
