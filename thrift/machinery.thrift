@@ -160,10 +160,10 @@ service Machinery extends state_processing.Automaton {
     list<Rule> getRules ()
 
     /** Up to 500 machines by group and state, and within those the newest of each rank first. */
-    Listing listMachines (1: Filter filter, 2: string cursor, 3: i32 limit = 100)
+    Listing listMachines (1: Filter filter, 2: string cursor = "", 3: i32 limit = 100)
 
     /** One count for each group and state that has machines. Those of `timed_state` are timed. */
-    list<Count> getCounts (1: string timed_state)
+    list<Count> getCounts (1: string timed_state = "")
 
     /** Up to 50,000 failed machines by group and cause, the most first. */
     list<IncidentGroup> getIncidents ()

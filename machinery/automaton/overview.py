@@ -36,7 +36,7 @@ def description(record: Record) -> Any:
 
 
 async def list_machines(automaton: Automaton, args: Any) -> Any:
-    asked = args.filter or extended.Filter()
+    asked = args.filter
     wanted = Filter(asked.group, asked.state, bool(asked.failed), asked.error, asked.since_ms)
     records, cursor = await automaton.survey.find(wanted, args.cursor, args.limit)
     machines = [description(record) for record in records]
@@ -50,7 +50,8 @@ async def list_machines(automaton: Automaton, args: Any) -> Any:
 async def get_counts(automaton: Automaton, args: Any) -> Any:
     survey, counts = automaton.survey, []
     for group, state, machines in await survey.counts():
-        since = await survey.longest_since(group, state) if state == args.timed_state else None
+        timed = state and state == args.timed_state
+        since = await survey.longest_since(group, state) if timed else None
         counts.append(extended.Count(group, state, machines, since))
         await asyncio.sleep(0)
     return counts
