@@ -74,6 +74,8 @@ class Batch:
         self.requests: list[Request] = []
         self.errands: list[Errand] = []
         self.linked: set[int] = set()
+        # Of the machines that were loaded for it, and of the responses that wait for it.
+        self.held_bytes = 0
 
     def join(self, machine: Machine, request: Request | None) -> None:
         """Holds the machine, and the answer to the request, until the batch is settled."""
@@ -159,6 +161,11 @@ class Batch:
         machine.label, machine.timer, machine.spent = GONE, None, True
         self.written[machine.id] = machine
 
+    def postpone(self, machine: Machine, until: int) -> None:
+        machine.version += 1
+        machine.timer = until
+        self.written[machine.id] = machine
+
     def fail(self, machine: Machine, reason: str, now: int) -> None:
         if machine.failure is None and machine.label is not GONE:
             machine.fail(reason, now)
@@ -203,6 +210,7 @@ class Batch:
         self.snapshots |= later.snapshots
         self.requests += later.requests
         self.errands += later.errands
+        self.held_bytes += later.held_bytes
 
     def cut(self, marks: Mapping[int, Mark]) -> None:
         """Drops each machine's steps behind its mark. Their requests will be taken again.

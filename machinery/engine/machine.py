@@ -39,11 +39,17 @@ class Look(Struct, frozen=True):
     """Changes nothing, but shows the watchers the machine as it now is."""
 
 
+class Postpone(Struct, frozen=True):
+    """Moves a timer that is due behind the others, without asking the processor."""
+
+    by_ms: int
+
+
 class Request(Struct, gc=False):
     """`done` is called once, with `response` or `error` set, when the answer is durable."""
 
     machine_id: int
-    stimulus: Call | Timeout | Repair | Notice | Destroy | Look
+    stimulus: Call | Timeout | Repair | Notice | Destroy | Look | Postpone
     done: Callable[["Request"], None]
     context: Any = None
     # The caller's context variables, in which a processor that is not inline takes the step.

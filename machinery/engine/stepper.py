@@ -24,11 +24,15 @@ from machinery.core.errors import (
 )
 from machinery.core.steps import Call, Outcome, Repair, StaleSnapshot, Stimulus, Timeout
 from machinery.engine.decider import Decider, Decision
-from machinery.engine.machine import Destroy, Look, Machine, Request
+from machinery.engine.machine import Destroy, Look, Machine, Postpone, Request
 from machinery.engine.workbench import Workbench
 
 # Steps between two turns of the event loop, and so also the most machines loaded at once.
 _PASS = 256
+# A batch that holds this much gets no further machines from the store, and no chained steps.
+_FULL_BYTES = 16 * 2**20
+# Sizes are known only after a load, so each load is sized by the one before it.
+_FIRST_LOAD = 8
 # One loss usually means no more than an old copy in the cache.
 _LOSSES_BEFORE_CLAIM = 2
 _CLAIM_MARGIN_MS = 2000
@@ -41,6 +45,7 @@ class Stepper:
         self._bench = bench
         self._decider = decider
         self._inline = decider.inline
+        self._most_loaded = _FIRST_LOAD
         # A step may wait that long for its turn at the processor, and then for the answer.
         self._claim_ms = _CLAIM_MARGIN_MS + (0 if decider.inline else 2 * step_timeout_ms)
 
@@ -59,7 +64,7 @@ class Stepper:
             self.busy = False
             if bench.open.machines or bench.open.errands:
                 bench.to_commit.set()
-            if bench.queue:
+            if bench.queue and bench.open.held_bytes < _FULL_BYTES:  # or else its commit wakes us
                 bench.to_step.set()
             if bench.to_step.is_set():
                 await asyncio.sleep(0)
@@ -69,19 +74,32 @@ class Stepper:
         bench, waiting = self._bench, machine.waiting
         while waiting and (
             machine.owner is None
-            or (machine.owner is bench.open and self._inline and not machine.spent)
+            or (
+                machine.owner is bench.open
+                and self._inline
+                and not machine.spent
+                and bench.open.held_bytes < _FULL_BYTES
+            )
         ):
             self._step(machine, waiting.popleft(), bench.clock())
 
     async def _pass(self) -> None:
         """Takes the requests at the head of the queue, loading their machines as needed."""
         bench, queue = self._bench, self._bench.queue
-        if missed := self._offer([queue.popleft() for _ in range(min(len(queue), _PASS))]):
-            error = await self._load(list({request.machine_id for request in missed}))
+        missed = self._offer([queue.popleft() for _ in range(min(len(queue), _PASS))])
+        while missed and bench.open.held_bytes < _FULL_BYTES:
+            ids = list({request.machine_id: None for request in missed})
+            loading, later = set(ids[: self._most_loaded]), []
+            if len(loading) < len(ids):
+                later = [request for request in missed if request.machine_id not in loading]
+                missed = [request for request in missed if request.machine_id in loading]
+            error = await self._load(list(loading))
             for request in self._offer(missed):
                 machine_id = request.machine_id
                 request.error = error or MachineNotFound(f"no machine has the id {machine_id}")
                 request.done(request)
+            missed = later
+        queue.extendleft(reversed(missed))
         bench.announce_labels()
 
     async def _load(self, ids: list[int]) -> MachineryError | None:
@@ -93,6 +111,10 @@ class Stepper:
             return error
         machines = [Machine.of(it, history) for it, history in loaded if cache.get(it.id) is None]
         cache.add(machines)
+        if weights := [machine.weight for machine in machines]:
+            bench.open.held_bytes += sum(weights)
+            most = max(_FIRST_LOAD, 4 * len(machines))
+            self._most_loaded = max(1, min(most, _FULL_BYTES // max(weights)))
         if bench.store.shared:
             bench.relabelled += machines
         return None
@@ -107,7 +129,9 @@ class Stepper:
             if machine is None:
                 missed.append(request)
             elif machine.owner is None or (
-                machine.owner is batch and chains and not machine.spent and not machine.waiting
+                machine.owner is batch
+                and chains
+                and not (machine.spent or machine.waiting or batch.held_bytes >= _FULL_BYTES)
             ):
                 self._step(machine, request, now)
             elif machine.waiting is None:
@@ -148,6 +172,9 @@ class Stepper:
                     machine.parent = None  # it has heard of the end, and this is no news to it
                 bench.open.destroy(machine)
             bench.relabelled.append(machine)
+        elif isinstance(stimulus, Postpone):
+            if machine.timer is not None and machine.timer <= now:
+                bench.open.postpone(machine, now + stimulus.by_ms)
         elif failure is None or (isinstance(stimulus, Call) and stimulus.even_if_failed):
             return True
         else:
@@ -210,6 +237,8 @@ class Stepper:
             request.response, request.taken = decision.response, True
             if decision.failure is not None:
                 request.error = MachineFailed(decision.failure, decision.response)
+        if type(request.response) is bytes:
+            batch.held_bytes += len(request.response)
         if machine.label != label:
             bench.relabelled.append(machine)
 

@@ -1,7 +1,8 @@
 """Sends each machine a timeout signal once its timer is due.
 
 The store's index is the only list of timers; memory holds just those being fired. The engine
-checks the deadline again at the step, so a stale or repeated reading does nothing.
+checks the deadline again at the step, so a stale or repeated reading does nothing. Timers that keep
+being told to retry are moved back in the index if they would leave no room for the others.
 """
 
 import asyncio
@@ -9,13 +10,15 @@ import asyncio
 from machinery.core.errors import OutcomeUnknown, Unavailable
 from machinery.core.steps import Timeout
 from machinery.engine.engine import Engine
-from machinery.engine.machine import Machine, Request
+from machinery.engine.machine import Machine, Postpone, Request
 from machinery.engine.workbench import Watcher
 
 _MAX_FIRING = 1024
 # The loop's own clock does not notice the wall clock being stepped, so we look again this often.
 _MAX_SLEEP_MS = 1000
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.1, 5.0
+# A timer gives way only once its pauses have grown to this, so a short outage moves none.
+_GIVE_WAY_SECONDS = 1.0
 
 
 class Timers(Watcher):
@@ -77,5 +80,7 @@ class Timers(Watcher):
 
     def _retry(self, failed: Request) -> None:
         pause = min(2 * failed.context, _LAST_RETRY_SECONDS)
-        signal = Timeout(self._engine.available_since)
+        signal: Timeout | Postpone = Timeout(self._engine.available_since)
+        if pause >= _GIVE_WAY_SECONDS and len(self._firing) >= _MAX_FIRING:
+            signal = Postpone(round(1000 * _LAST_RETRY_SECONDS))
         self._engine.submit(Request(failed.machine_id, signal, self._fired, pause))
