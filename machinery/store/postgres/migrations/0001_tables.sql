@@ -50,8 +50,11 @@ CREATE TABLE machinery.machines (
 ) WITH (
     fillfactor = 70, autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 10000
 );
+-- The condition is always true, and keeps the index from statements that name no state. While the
+-- table is small, the planner would as soon search all of it for an id as use the primary key.
 CREATE INDEX machines_by_label
-    ON machinery.machines (namespace, state, label_group, ((gate IS NULL)::int), rank, id);
+    ON machinery.machines (namespace, state, label_group, ((gate IS NULL)::int), rank, id)
+    WHERE state IS NOT NULL;
 CREATE INDEX machines_by_timer ON machinery.machines (namespace, timer) WHERE timer IS NOT NULL;
 CREATE INDEX machines_by_gate
     ON machinery.machines (namespace, gate, ((holder IS NULL)::int), label_group, gate_limit, rank, id)
@@ -125,9 +128,10 @@ CREATE TABLE machinery.heads (
     gate bytea NOT NULL,
     label_group bytea NOT NULL,
     state bytea NOT NULL,
-    PRIMARY KEY (namespace, gate, label_group, gate_limit)
+    PRIMARY KEY (gate, namespace, label_group, gate_limit)
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
-CREATE INDEX heads_by_label ON machinery.heads (namespace, state, label_group, rank, id);
+CREATE INDEX heads_by_label ON machinery.heads (namespace, state, label_group, rank, id)
+    WHERE state IS NOT NULL;
 
 CREATE TABLE machinery.rules (
     namespace int NOT NULL,

@@ -1,6 +1,9 @@
 -- usable from version 2
 --
 -- A commit is one statement, so a node that stalls or dies never leaves a transaction open.
+--
+-- Joins say `id = ANY(ARRAY[x])` for `id = x`. A plain equality lets the planner walk a whole index
+-- instead, which it does if the table was empty when it was last analysed, and the plan is kept.
 
 CREATE TYPE machinery.step AS (
     id bigint, version bigint, last_event bigint, changed_at bigint, timer bigint, failure bytea,
@@ -195,7 +198,7 @@ BEGIN
             gate_limit = s.gate_limit, reference = s.reference, note = s.note,
             taken_by = NULL, taken_until = NULL, claimed_by = NULL, claimed_until = NULL
         FROM unnest(steps) s
-        WHERE s.stored_version > 0 AND m.id = s.id AND m.version = s.stored_version
+        WHERE s.stored_version > 0 AND m.id = ANY(ARRAY[s.id]) AND m.version = s.stored_version
             -- A tag conflict fails a machine whatever it is doing.
             AND (m.claimed_by IS NULL OR m.claimed_by = node OR m.claimed_until < now_ms
                 OR m.id = ANY(linked))
@@ -211,7 +214,8 @@ BEGIN
             WHERE s.value IS DISTINCT FROM (SELECT version FROM machinery.machines WHERE id = s.id)
         );
         UPDATE machinery.machines m SET claimed_by = NULL, claimed_until = NULL
-        FROM unnest(seen) s WHERE m.id = s.id AND m.version = s.value AND m.claimed_by = node;
+        FROM unnest(seen) s
+        WHERE m.id = ANY(ARRAY[s.id]) AND m.version = s.value AND m.claimed_by = node;
     END IF;
 
     IF cardinality(stale) > 0 THEN
@@ -262,7 +266,7 @@ BEGIN
     END IF;
     IF cardinality(consumed) > 0 THEN
         WITH deleted AS (
-            DELETE FROM machinery.messages m USING unnest(consumed) c WHERE m.id = c.id
+            DELETE FROM machinery.messages m USING unnest(consumed) c WHERE m.id = ANY(ARRAY[c.id])
             RETURNING m.id
         )
         SELECT ARRAY(SELECT id FROM unnest(consumed) EXCEPT SELECT id FROM deleted) INTO missing;
@@ -272,7 +276,8 @@ BEGIN
         END IF;
     END IF;
     IF cardinality(new_snapshots) > 0 THEN
-        DELETE FROM machinery.snapshots o USING unnest(new_snapshots) n WHERE o.machine = n.machine;
+        DELETE FROM machinery.snapshots
+        WHERE machine = ANY(ARRAY(SELECT machine FROM unnest(new_snapshots)));
         INSERT INTO machinery.snapshots SELECT * FROM unnest(new_snapshots) WHERE body IS NOT NULL;
     END IF;
     IF cardinality(destroyed) > 0 THEN

@@ -21,7 +21,7 @@ BEGIN
         ARRAY(SELECT e.body FROM machinery.events e
               WHERE e.machine = m.id AND e.id > coalesce(s.event, 0) ORDER BY e.id),
         s.event, s.version, s.body
-    FROM machinery.machines m LEFT JOIN machinery.snapshots s ON s.machine = m.id
+    FROM machinery.machines m LEFT JOIN machinery.snapshots s ON s.machine = ANY(ARRAY[m.id])
     WHERE m.id = ANY(ids) AND m.namespace + 0 = ns;  -- the sum rules out the namespace's indexes
 END $$;
 
@@ -179,6 +179,13 @@ BEGIN
         FOR UPDATE SKIP LOCKED
     ));
 END $$;
+
+-- A backend goes on waiting for a lock after its node has given up. These limits, a little below the
+-- node's own, keep such backends from piling up, and make a blocked commit one that can be retried.
+ALTER FUNCTION machinery.beat SET lock_timeout = '3s';
+ALTER FUNCTION machinery.claim SET lock_timeout = '15s';
+ALTER FUNCTION machinery.commit SET lock_timeout = '15s';
+ALTER FUNCTION machinery.outwait_commits SET lock_timeout = '15s';
 
 -- A plan that was made while a table was small must still be right when it is large.
 DO $$
