@@ -23,7 +23,7 @@ _TYPES = """
     SELECT attname, atttypid::regtype::text FROM pg_attribute
     WHERE attrelid = to_regclass('machinery.' || quote_ident($1)) AND attnum > 0
 """
-_PAGE_BYTES, _PAGE_ROWS, _ROWS_PER_REPORT = 2**25, 5000, 1000
+_PAGE_BYTES, _PAGE_ROWS, _ROWS_PER_REPORT = 2**23, 5000, 1000
 
 
 class _Digest:

@@ -36,8 +36,11 @@ def dump_file(path: Path) -> Iterator[Dump]:
 
 
 def _table(reader: apsw.Connection, name: str) -> Table:
-    def rows() -> Iterator[Sequence[Any]]:
-        yield from reader.execute(f'SELECT * FROM "{name}"')
-
+    # This leaves out generated columns, which the target works out for itself.
     columns = [row[0] for row in reader.execute("SELECT name FROM pragma_table_info(?)", (name,))]
+    quoted = ", ".join(f'"{column}"' for column in columns)
+
+    def rows() -> Iterator[Sequence[Any]]:
+        yield from reader.execute(f'SELECT {quoted} FROM "{name}"')
+
     return Table(name, columns, reader.execute(f'SELECT count(*) FROM "{name}"').get, rows())
