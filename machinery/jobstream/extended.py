@@ -4,12 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from machinery.core.errors import Refused
 from machinery.jobstream.stream import Stream
 from machinery.wire.messages import ErrorResult, Requests, Responses, Result
 from machinery_jobs.calls import DONE, Answer
 
 # A message is closed at this size, so with one more job it still fits gRPC's default of 4 MiB.
 _FULL_BYTES = 1024 * 1024
+# A list is taken in one go, during which nobody else is served.
+_MAX_REQUESTS = 50_000
 
 
 @dataclass(slots=True)
@@ -36,6 +39,8 @@ class ExtendedStream(Stream):
 
     def _receive(self, data: bytes) -> None:
         message = Requests.FromString(data)
+        if len(message.requests) > _MAX_REQUESTS:
+            raise Refused(f"a list has more than {_MAX_REQUESTS} requests")
         # The list counts as one request more, so that an empty one is confirmed too.
         count = len(message.requests) + 1
         pending = _List(message.id, count, len(data), count)

@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
-from machinery.core.errors import Unavailable
+from machinery.core.errors import Refused, Unavailable
 from machinery.engine.engine import Engine
 from machinery.jobstream.census import connected_workers
 from machinery.jobstream.dispatcher import Dispatcher
@@ -129,6 +129,8 @@ class StreamServer:
                 await kind(self.dispatcher, self._settings, stream_id, client_id).serve(context)
             except DecodeError:
                 await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "a message is malformed")
+            except Refused as error:
+                await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
             finally:
                 log.info("worker %r left", client_id)
 

@@ -25,6 +25,7 @@ from machinery_jobs.calls import DONE, MAX_NAME_CHARS, Answer, Code, Delivery, r
 from machinery_jobs.state import CANCELLED
 
 _MAX_OUTSTANDING = 10_000
+_MAX_FETCH_BYTES = 65_536
 _STALLED_AFTER_SECONDS = 1.0
 
 Context = grpc.aio.ServicerContext[Any, bytes]
@@ -226,6 +227,8 @@ class Stream(Subscriber):
             raise Refused(f"the stream has reached max_subscriptions ({most})")
         cap = body.max_active_jobs if body.max_active_jobs > 0 else settings.default_max_active_jobs
         filtered = self.extended and request.HasField("fetch_variables")
+        if filtered and request.fetch_variables.ByteSize() > _MAX_FETCH_BYTES:
+            raise Refused(f"the names in fetch_variables take more than {_MAX_FETCH_BYTES} bytes")
         self._dispatcher.subscribe(
             self,
             body.job_type,

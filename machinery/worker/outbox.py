@@ -53,7 +53,7 @@ class Outbox:
             calls: list[Call] = []
             size = 0
             while queued:
-                size += queued[0].request.ByteSize()
+                size += queued[0].request.ByteSize() + _WRAPPING_BYTES
                 if size > self._max_list_bytes and calls:
                     break
                 calls.append(queued.popleft())
