@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.disk import can_mount
 from tests.support.postgres import find_binaries, find_pgbouncer
 
 _LEFT_OUT = pytest.StashKey[Counter]()
@@ -36,6 +37,7 @@ NEEDS = {
     "go": (lambda: shutil.which("go"), "the Go toolchain"),
     "interfaces": (reference_interfaces, "REFERENCE_INTERFACES (the original interface files)"),
     "linux": (lambda: sys.platform == "linux", "Linux"),
+    "mount": (can_mount, "the right to mount a tmpfs"),
     "pgbouncer": (find_pgbouncer, "PgBouncer"),
     "postgres": (find_binaries, "the PostgreSQL server"),
     "thrift": (_has_apache_thrift, "Apache Thrift's compiler and Python package"),
