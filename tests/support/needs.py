@@ -25,6 +25,10 @@ def reference_interfaces():
     return Path(folder).resolve() if folder and Path(folder).is_dir() else None
 
 
+def _has_chromium():
+    return shutil.which("chromium") and shutil.which("chromedriver")
+
+
 def _has_apache_thrift():
     # Without Apache's package, the name finds this project's thrift/ folder, which has no origin.
     spec = find_spec("thrift")
@@ -33,6 +37,7 @@ def _has_apache_thrift():
 
 # Each need: whether it is met, and what would meet it.
 NEEDS = {
+    "chromium": (_has_chromium, "Chromium and its driver"),
     "everything": (lambda: False, "--everything (they install from the package index)"),
     "go": (lambda: shutil.which("go"), "the Go toolchain"),
     "interfaces": (reference_interfaces, "REFERENCE_INTERFACES (the original interface files)"),
