@@ -39,7 +39,8 @@ templates.filters.update(formats.FILTERS)
 class Section(NamedTuple):
     """The first of `pages` is the one in the navigation. Only `actions` may change anything."""
 
-    title: str
+    # None keeps it out of the navigation.
+    title: str | None
     pages: Mapping[str, View]
     actions: Mapping[str, View] = {}
     # The namespace that it is about, whichever the visitor has chosen. Hidden if there is none.

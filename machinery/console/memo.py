@@ -1,7 +1,7 @@
 """Keeps a costly reading, so that no page waits long for it and no crowd of visitors repeats it.
 
-It is read only when someone asks, and then for at most a twentieth of the time. A cheap reading is
-thus always new, and a costly one is some seconds old.
+It is read only when someone asks, and then rests twenty times as long as that took. A cheap reading
+is thus always new, and a costly one up to ten seconds old.
 """
 
 import asyncio
@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 T = TypeVar("T")
 
 _REST_PER_SECOND_OF_WORK = 20
-_LONGEST_REST_SECONDS = 30
+_LONGEST_REST_SECONDS = 10
 _TOO_OLD_SECONDS = 60
 _PATIENCE_SECONDS = 0.04
 

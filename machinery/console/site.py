@@ -6,7 +6,7 @@ from functools import partial
 from machinery.console.activity import Activity
 from machinery.console.memo import Memo
 from machinery.console.repairs import Repairs
-from machinery.console.summary import summarise
+from machinery.console.summary import group_incidents, summarise
 from machinery.engine.automaton import Automaton
 from machinery.jobstream.dispatcher import Dispatcher
 
@@ -22,7 +22,7 @@ class Site:
         self.jobs = next(name for name, it in automata.items() if it.engine is dispatcher.engine)
         self.activity = Activity(automata, dispatcher)
         self.repairs = Repairs(self.changed)
-        self.incidents = {name: Memo(it.survey.incidents) for name, it in automata.items()}
+        self.incidents = {name: Memo(partial(group_incidents, it)) for name, it in automata.items()}
         self.summaries = {
             name: Memo(partial(summarise, it, dispatcher)) for name, it in automata.items()
         }

@@ -1,10 +1,11 @@
-"""Sums up a namespace by group: its counts, its rules, its workers and its longest waits."""
+"""Sums up a namespace by group: its counts, its rules, its workers, its waits and its incidents."""
 
 import asyncio
 from collections import Counter
 from dataclasses import dataclass, field
 
 from machinery.engine.automaton import Automaton
+from machinery.engine.survey import MAX_GROUPED_FAILURES, IncidentGroup
 from machinery.jobstream.census import connected_workers
 from machinery.jobstream.dispatcher import Dispatcher
 from machinery.store.records import Rule
@@ -62,3 +63,26 @@ async def summarise(automaton: Automaton, dispatcher: Dispatcher) -> Summary:
             await asyncio.sleep(0)
     ranked = sorted(groups.values(), key=lambda it: (-it.states[INCIDENT], -it.unserved, it.name))
     return Summary(ranked, states, len(workers), [it for it in ranked if it.unserved])
+
+
+@dataclass
+class Incidents:
+    """`causes` has the most frequent first. If `capped`, there are more than were looked at."""
+
+    causes: list[IncidentGroup]
+    by_cause: dict[tuple[str, str], IncidentGroup]
+    by_group: Counter[str]
+    total: int
+    capped: bool
+
+
+async def group_incidents(automaton: Automaton) -> Incidents:
+    causes = await automaton.survey.incidents()
+    by_cause, by_group = {}, Counter[str]()
+    for number, it in enumerate(causes, 1):
+        by_cause[it.group, it.cause] = it
+        by_group[it.group] += it.machines
+        if number % 5000 == 0:
+            await asyncio.sleep(0)
+    total = by_group.total()
+    return Incidents(causes, by_cause, by_group, total, total >= MAX_GROUPED_FAILURES)

@@ -104,7 +104,7 @@ class Survey:
                     return Listing(found, msgspec.msgpack.encode(place).hex())
                 most = limit - len(found)
                 records = await self._store.scan(self._namespace, place, most, descending=True)
-                found += [record for record in records if _matches(record, wanted)]
+                found += [record for record in records if matches(record, wanted)]
                 examined += len(records) + 1
                 if len(records) < most:
                     break
@@ -140,7 +140,7 @@ def _read_cursor(cursor: str | None) -> Place | None:
         raise Refused("the cursor is not one that a listing returned") from None
 
 
-def _matches(record: Record, wanted: Filter) -> bool:
+def matches(record: Record, wanted: Filter) -> bool:
     failure, error = record.failure, wanted.error
     if wanted.since is not None and record.changed_at < wanted.since:
         return False

@@ -4,8 +4,12 @@ To add one, write a module with a `SECTION` and a template that extends `layout.
 """
 
 from machinery.console.frame import Section
-from machinery.console.pages import workers
+from machinery.console.pages import incidents, machine, overview, search, workers
 
 SECTIONS: list[Section] = [
+    overview.SECTION,
+    incidents.SECTION,
+    search.SECTION,
+    machine.SECTION,
     workers.SECTION,
 ]

@@ -1,0 +1,76 @@
+"""Finds machines by id, tag or reference, or lists them by group, state and error."""
+
+from contextlib import suppress
+
+from starlette.responses import Response
+
+from machinery.console import formats
+from machinery.console.frame import PAGE_ROWS, Section, Visit
+from machinery.core.errors import MachineNotFound, Refused
+from machinery.engine.survey import Filter, Listing, matches
+from machinery.store.records import Rule
+from machinery_jobs import state as job_state
+
+_JOB_STATES = [
+    *(job_state.SCHEDULED, job_state.READY, job_state.LOCKED, job_state.INCIDENT),
+    *(job_state.COMPLETED, job_state.CAUGHT, job_state.CANCELLED),
+]
+_SUGGESTIONS = 200
+
+
+async def search(visit: Visit) -> Response:
+    words = visit.text("q").strip()
+    group, state, error = (visit.text(name) or None for name in ("type", "state", "error"))
+    if "\0" in f"{words}{group}{state}":
+        raise Refused("no id, tag, reference, group or state holds the character NUL")
+    if visit.has_jobs and error:
+        state = state or job_state.INCIDENT
+    wanted = Filter(group, state, error=error)
+    if words:
+        found = await _named(visit, words, wanted)
+        if len(found.records) == 1 and not found.cursor and not visit.text("cursor"):
+            return visit.redirect(visit.machine_url(found.records[0].id))
+    else:
+        found = await visit.automaton.survey.find(wanted, visit.text("cursor"), PAGE_ROWS)
+
+    engine = visit.automaton.engine
+    summary = await visit.site.summaries[visit.namespace].get()
+    groups = summary.groups if summary else []
+    chosen = next((it for it in groups if it.name == group), None)
+    gauge = (await engine.store.gauges(engine.namespace, visit.now)).get(group) if group else None
+    states = _JOB_STATES if visit.has_jobs else sorted(summary.states if summary else ())
+    return visit.render(
+        "search.html",
+        found=found,
+        filtered=bool(words or group or state or error),
+        groups=groups[:_SUGGESTIONS],
+        states=list(dict.fromkeys(filter(None, [*states[:_SUGGESTIONS], state]))),
+        chosen=chosen,
+        rule=gauge.rule if gauge else Rule(),
+    )
+
+
+async def _named(visit: Visit, words: str, wanted: Filter) -> Listing:
+    """Those with that id or tag, and then those with that reference, the oldest first."""
+    store, namespace = visit.automaton.engine.store, visit.automaton.engine.namespace
+    after = visit.number("cursor") or 0
+    ids = await store.referenced(namespace, words, after, PAGE_ROWS + 1)
+    cursor = str(ids[PAGE_ROWS - 1]) if len(ids) > PAGE_ROWS else None
+    ids = ids[:PAGE_ROWS]
+    if not after:
+        with suppress(MachineNotFound):
+            ids.insert(0, await visit.automaton.resolve(words))
+        if machine_id := formats.whole(words):
+            ids.insert(0, machine_id)
+    ids = list(dict.fromkeys(ids))
+    records = [
+        it
+        for it in await store.describe(namespace, ids)
+        if wanted.group in (None, it.label.group)
+        and wanted.state in (None, it.label.state)
+        and matches(it, wanted)
+    ]
+    return Listing(sorted(records, key=lambda it: ids.index(it.id)), cursor)
+
+
+SECTION = Section("Search", {"/search": search})
