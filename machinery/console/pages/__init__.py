@@ -4,12 +4,13 @@ To add one, write a module with a `SECTION` and a template that extends `layout.
 """
 
 from machinery.console.frame import Section
-from machinery.console.pages import incidents, machine, overview, search, workers
+from machinery.console.pages import incidents, machine, overview, schedules, search, workers
 
 SECTIONS: list[Section] = [
     overview.SECTION,
     incidents.SECTION,
     search.SECTION,
     machine.SECTION,
+    schedules.SECTION,
     workers.SECTION,
 ]
