@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import accumulate
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, cast
 
 from msgspec import Raw
 
@@ -35,7 +35,7 @@ class BadLine(Exception):
 class JobFile:
     """`largest` and `deepest` are the lines most likely to exceed a server's limits."""
 
-    def __init__(self, source: io.BufferedReader, spool: IO[bytes], tick: Callable[[], None]):
+    def __init__(self, source: IO[bytes], spool: IO[bytes], tick: Callable[[], None]):
         """Raises `BadLine`."""
         self.jobs = 0
         self.largest = self.deepest = Line(0, 0, Raw(b"{}"))
@@ -75,12 +75,13 @@ class JobFile:
                 self.deepest = Line(depth, number, variables)
 
 
-def _lines(source: io.BufferedReader) -> Iterator[tuple[int, str]]:
-    encoding = json.detect_encoding(source.peek(4)[:4])
+def _lines(source: IO[bytes]) -> Iterator[tuple[int, str]]:
+    buffered = io.BufferedReader(cast("io.RawIOBase", source))  # to look ahead in any stream
+    encoding = json.detect_encoding(buffered.peek(4)[:4])
     # Bytes that do not decode are kept as surrogates, so that the mistake gets its line's number.
     errors = "surrogateescape" if encoding.startswith("utf-8") else "surrogatepass"
     number = 0
-    with io.TextIOWrapper(source, encoding, errors) as text:
+    with io.TextIOWrapper(buffered, encoding, errors) as text:
         try:
             for number, line in enumerate(iter(partial(text.readline, _LONGEST_LINE), ""), 1):
                 if len(line) == _LONGEST_LINE:

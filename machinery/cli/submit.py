@@ -1,13 +1,12 @@
 """`machinery submit`. Every job has an idempotency key, so a lost connection doubles none."""
 
-import io
 import secrets
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from time import time_ns
-from typing import Any
+from typing import IO, Any
 
 import click
 from msgspec import Raw
@@ -69,7 +68,7 @@ def submit(
     variables: Raw | None,
     wait: bool,
     timeout: float | None,
-    file: io.BufferedReader | None,
+    file: IO[bytes] | None,
     dry_run: bool,
     catch: tuple[str, ...],
     header: tuple[tuple[str, str], ...],
@@ -117,7 +116,7 @@ def _await_outcome(session: Session, key: int, timeout_s: float | None) -> None:
 
 
 def _submit_file(
-    session: Session, job_type: str, file: io.BufferedReader, dry_run: bool, options: dict[str, Any]
+    session: Session, job_type: str, file: IO[bytes], dry_run: bool, options: dict[str, Any]
 ) -> None:
     stem = options.pop("idempotency_key") or f"{time_ns():x}{secrets.token_hex(4)}"
     _ = session.client  # a server that is away is better known before a long read
@@ -129,7 +128,7 @@ def _submit_file(
                 session, job_type, jobs, options | {"idempotency_key": f"{stem}/{jobs.jobs}"}
             )
         except BadLine as error:
-            raise Failure(f"{file.name}, {error}\nNothing was submitted.", Exit.USAGE) from None
+            raise Failure(f"{error}\nNothing was submitted.", Exit.USAGE) from None
         count = output.counted(jobs.jobs, "job")
         if dry_run and session.as_json:
             output.print_json({"matched": jobs.jobs, "dry_run": True})

@@ -1,0 +1,112 @@
+import shlex
+
+import pytest
+
+from tests.support.waiting import now_ms
+
+
+def states(client, keys):
+    return [client.get(key).state for key in keys]
+
+
+def test_the_line_that_incidents_suggests_repairs_the_commonest_cause(
+    run, data, client, incidents, job_type
+):
+    # More than one page of a listing, and more than are in flight at once.
+    late = incidents(job_type, *(f"no answer for order {n}\nthe trace" for n in range(620)))
+    other = incidents(job_type, "the card isn't valid")
+    groups = data("incidents", "--type", job_type)
+    assert [(it["count"], it["cause"]) for it in groups] == [
+        (620, "no answer for order #"),
+        (1, "the card isn't valid"),
+    ]
+    suggestion = run("incidents", "--type", job_type).stderr.partition("first: machinery ")[2]
+    assert "Repaired 620 jobs." in run(*shlex.split(suggestion), "--yes").stdout
+    assert states(client, late + other) == ["ready"] * 620 + ["incident"]
+
+
+def test_nothing_changes_without_a_terminal_or_in_a_dry_run(run, data, client, incidents, job_type):
+    keys = incidents(job_type, "a", "b")
+    for action in ("repair", "cancel", "destroy"):
+        refused = run(action, "--type", job_type, code=2, stdin="y\n")
+        assert f"add --yes to {action} 2 jobs" in refused.stderr
+        plan = data(action, "--type", job_type, "--dry-run", "--yes")
+        assert (plan["ids"], plan["done"]) == (list(map(str, keys)), 0)
+        assert f"Would {action} 1 job." in run(action, keys[0], "--dry-run").stdout
+    assert states(client, keys) == ["incident"] * 2
+
+
+def test_only_what_was_counted_is_acted_on(spawn, client, incidents, job_type):
+    counted = incidents(job_type, "a", "b", "c")
+    process = spawn("repair", "--type", job_type, terminal=True)
+    process.expect("Repair 3 jobs? [y/N]")
+    later = incidents(job_type, "d")
+    client.automaton("jobs").destroy(counted.pop())
+    process.type("y\n")
+    assert process.exit_code() == 3
+    assert "Repaired 2 of 3 jobs." in process.screen
+    assert states(client, counted + later) == ["ready", "ready", "incident"]
+
+
+def test_enter_alone_declines(spawn, client, job_type):
+    key = client.submit(job_type)
+    process = spawn("destroy", "--type", job_type, terminal=True)
+    process.expect("[y/N]")
+    process.type("\n")
+    assert process.exit_code() == 1
+    assert client.get(key).state == "ready"
+
+
+def test_spread_staggers_the_delays_oldest_first(run, client, incidents, job_type):
+    keys = incidents(job_type, *"abcd")
+    run("repair", "--type", job_type, "--spread", "4h", "--yes")
+    events = [client.history(key)[-1] for key in keys]
+    assert [it.get("run_at", it["at"]) - it["at"] for it in events] == [
+        hours * 3_600_000 for hours in range(4)
+    ]
+    assert "3 jobs" in run("run-now", "--type", job_type, "--yes").stdout
+    assert states(client, keys) == ["ready"] * 4
+
+
+def test_since_takes_a_duration_or_a_time(data, incidents, job_type):
+    incidents(job_type, "a")
+    times = {"1h": 1, "2001-01-01": 1, "2999-01-01T00:00Z": 0}
+    for since, count in times.items():
+        assert data("repair", "--type", job_type, "--since", since, "--dry-run")["matched"] == count
+
+
+def test_a_repair_by_id_edits_the_job_and_reports_each_that_it_cannot_repair(
+    data, client, incidents, job_type
+):
+    (broken,), working = incidents(job_type, "a"), client.submit(job_type)
+    edits = ["--retries", 4, "--variables", '{"n": 0.10000000000000000001}']
+    report = data("repair", f"job:{broken}", working, 10**15, *edits, code=1)
+    assert report["done"] == 1
+    assert {it["id"] for it in report["failed"]} == {str(working), str(10**15)}
+    job = client.get(broken)
+    assert (job.retries, bytes(job.raw_variables)) == (4, b'{"n":0.10000000000000000001}')
+
+
+def test_cancel_takes_jobs_and_incidents_but_leaves_what_has_ended(
+    run, data, client, incidents, job_type
+):
+    done, broken = incidents(job_type, "a", "b")
+    run("repair", done, "--complete", '{"by": "hand"}')
+    waiting = [client.submit(job_type), client.submit(job_type, run_at=now_ms() + 10**8)]
+    assert data("cancel", "--type", job_type, "--yes")["done"] == 3
+    assert states(client, [done, broken, *waiting]) == ["completed"] + ["cancelled"] * 3
+    assert "already ended" in run("cancel", done, code=1).stderr
+    assert data("destroy", "--type", job_type, "--state", "cancelled", "--yes")["done"] == 3
+    assert run("list", "--type", job_type, "-q").stdout == f"{done}\n"
+
+
+@pytest.mark.parametrize(
+    "words", [[], ["7", "--type", "a"], ["--type", ""], ["--error", ""], ["--state", "failed"]]
+)
+def test_an_unclear_choice_is_refused(run, words):
+    run("destroy", *words, "--yes", code=2)
+
+
+def test_a_misspelt_type_is_pointed_out(run, client):
+    client.submit("thumbnail")
+    assert "Did you mean 'thumbnail'?" in run("repair", "--type", "thumbnial").stderr
