@@ -29,8 +29,8 @@ _SIZES = f"""
     ORDER BY machine, id LIMIT {_PIECE_EVENTS}
 """
 _BODIES = """
-    SELECT machine, id, body FROM events WHERE (machine, id) > ($1, $2) AND (machine, id) <= ($3, $4)
-    ORDER BY machine, id
+    SELECT machine, id, body FROM events
+    WHERE (machine, id) > ($1, $2) AND (machine, id) <= ($3, $4) ORDER BY machine, id
 """
 _COUNTS = f"""
     SELECT namespace, label_group, state, sum(counted), sum(found), sum(held), sum(holders) FROM (

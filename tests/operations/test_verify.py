@@ -1,0 +1,145 @@
+import json
+from contextlib import closing, suppress
+from pathlib import Path
+
+import pytest
+
+from machinery.wire.idl import standard
+from tests.operations.rig import TALLIES, command, sql, traffic
+from tests.support import databases
+from tests.support.namespace import Namespace
+from tests.support.stream import JobStream
+from tests.support.thrift import Jobs
+from tests.support.waiting import eventually
+
+
+def verify(server, *options):
+    done = command("verify", "--json", "--database", server.settings["database"], *options)
+    *findings, summary = map(json.loads, done.stdout.splitlines())
+    assert (done.returncode, summary["findings"]) == (int(bool(findings)), len(findings))
+    return findings, {it["namespace"]: it for it in summary["namespaces"]}
+
+
+def long_tally(tallies):
+    machine = tallies.start()
+    for count in (100, 5, 2500):
+        tallies.call(machine, call="do", what="add", count=count)
+    return int(machine)
+
+
+@pytest.fixture
+def server(start_server):
+    """It has machines in every kind of state, over more than one page."""
+    server = start_server(processor=TALLIES, tracebacks=True)
+    jobs, tallies = Jobs(server), Namespace(server, "tallies")
+    jobs.start_many("waiting", 600)
+    jobs.start("later", delay_ms=10**7, idempotency_key="once", reference="order", priority=3)
+    jobs.call(jobs.start("dropped"), "cancel")
+    jobs.destroy(jobs.start("destroyed"))
+    jobs.start_many("gated", 3, concurrency_key="door", concurrency_limit=2)
+    jobs.call(jobs.start("done"), "complete")
+    with suppress(standard.MachineFailed):
+        jobs.call(jobs.start("doomed", retries=1), "fail")
+    long_tally(tallies)
+    for what in ("raise", "close"):
+        with pytest.raises(standard.MachineFailed):
+            tallies.call(tallies.start(), call="do", what=what, text="badly")
+    with closing(JobStream(server.grpc)) as stream:
+        stream.take("gated", lock_duration_ms=10**7)
+        yield server
+
+
+def test_a_sound_store_agrees_and_says_how_it_was_checked(server):
+    findings, namespaces = verify(server, "--processor", TALLIES)
+    assert findings == []
+    assert namespaces["jobs"] == {"namespace": "jobs", "machines": 607, "not_replayed": None}
+    assert namespaces["tallies"] == {"namespace": "tallies", "machines": 3, "not_replayed": None}
+
+    remote = "jobs=thrift://127.0.0.1:1"
+    done = command("verify", "--database", server.settings["database"], "--processor", remote)
+    assert done.returncode == 0
+    assert (
+        "jobs: 607 machines checked for structure only, as its processor is remote" in done.stdout
+    )
+    assert "tallies: 3 machines checked for structure only, as no processor" in done.stdout
+
+
+def test_each_kind_of_damage_is_found_and_nothing_else(server):
+    jobs, tallies = Jobs(server), Namespace(server, "tallies")
+    database = server.settings["database"]
+    blob = "CAST('{}' AS BLOB)".format if isinstance(database, Path) else "'{}'".format
+
+    def job(**fields):
+        key = jobs.start("victim", **fields)
+        jobs.call(key, "update_retries", retries=3)
+        jobs.call(key, "update_retries", retries=4)
+        return key
+
+    def incident():
+        with pytest.raises(standard.MachineFailed):
+            jobs.call(key := jobs.start("victim", retries=1), "fail")
+        return key
+
+    state = blob('{"value":7,"closed":null}')
+    damage = [
+        ("events", job(), "DELETE FROM events WHERE id = 2 AND machine ="),
+        ("events", job(), "DELETE FROM events WHERE machine ="),
+        ("events", job(), "UPDATE machines SET last_event = 2 WHERE id ="),
+        ("history", job(), f"UPDATE events SET body = {blob('junk')} WHERE id = 2 AND machine ="),
+        ("namespace", job(), "UPDATE events SET namespace = 99 WHERE id = 2 AND machine ="),
+        ("label", job(), "UPDATE machines SET rank = 5 WHERE id ="),
+        ("label", job(), "UPDATE machines SET ended = true WHERE id ="),
+        ("timer", job(delay_ms=10**7), "UPDATE machines SET timer = NULL WHERE id ="),
+        ("timer", incident(), "UPDATE machines SET timer = 5 WHERE id ="),
+        ("failure", job(), "UPDATE machines SET failure = 'made up' WHERE id ="),
+        ("failure", incident(), "UPDATE machines SET failure = NULL WHERE id ="),
+        ("tag", job(), "DELETE FROM names WHERE machine ="),
+        ("tag", job(), "UPDATE names SET name = 'made up' WHERE machine ="),
+        ("key", job(idempotency_key="a"), "DELETE FROM names WHERE is_key AND machine ="),
+        ("snapshot", long_tally(tallies), f"UPDATE snapshots SET body = {state} WHERE machine ="),
+        ("snapshot", long_tally(tallies), "UPDATE snapshots SET event = 9999 WHERE machine ="),
+        ("leftovers", jobs.start("vanished"), "DELETE FROM machines WHERE id ="),
+    ]
+    for gate in ("headless", "misled"):
+        jobs.start_many("queued", 2, concurrency_key=gate)
+    server.kill()
+    for _, machine, statement in damage:
+        sql(database, f"{statement} {machine}")
+    sql(database, "UPDATE counts SET held = held + 1 WHERE label_group = 'waiting'")
+    sql(database, "DELETE FROM heads WHERE gate = 'headless'")
+    sql(database, "UPDATE heads SET id = id + 1 WHERE gate = 'misled'")
+
+    findings, _ = verify(server, "--processor", TALLIES)
+    of_machines = {(it["kind"], it["machine"]) for it in findings if it["machine"]}
+    assert of_machines == {(kind, machine) for kind, machine, _ in damage}
+    others = sorted((it["kind"], it["detail"]) for it in findings if not it["machine"])
+    assert [kind for kind, _ in others] == ["count", "count", "gate", "gate"]
+    for (_, detail), name in zip(
+        others, ["vanished", "waiting", "headless", "misled"], strict=True
+    ):
+        assert name in detail
+
+
+def test_a_busy_server_causes_no_finding(start_server):
+    server = start_server()
+    with traffic(server) as completed:
+        eventually(lambda: len(completed) >= 600)
+        findings, namespaces = verify(server)
+    assert findings == []
+    assert namespaces["jobs"]["machines"] >= 600
+
+
+@pytest.mark.sqlite
+def test_it_changes_nothing_even_after_a_crash(server):
+    server.kill()
+    files = [Path(f"{server.settings['database']}{suffix}") for suffix in ("", "-wal")]
+    before = [file.read_bytes() for file in files]
+    assert verify(server)[1]["jobs"]["machines"] == 607
+    assert [file.read_bytes() for file in files] == before
+
+
+def test_what_cannot_be_checked_does_not_pass_for_sound(tmp_path):
+    empty = databases.new_database(tmp_path)
+    assert command("verify", "--database", empty).returncode == 4
+    assert command("verify", "--database", empty, "--processor", "a=no:such").returncode == 2
+    assert list(tmp_path.iterdir()) == []
