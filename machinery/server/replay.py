@@ -127,6 +127,6 @@ class Replay:
         for tag in () if forced else sorted(self._tags - tags):
             yield "tag", f"it lacks {tag!r}, which is right only if it lost a conflict over that"
         if isinstance(machine, Jobs):  # other machines' keys leave no trace in their events
-            keys = [name for is_key, name in self._stored.names if is_key] or [None]
-            if keys != [once_key(state.created)]:
+            keys = {name for is_key, name in self._stored.names if is_key}
+            if keys != {once_key(state.created)} - {None}:
                 yield "key", "it is not the idempotency key that the job was created with"
