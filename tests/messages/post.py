@@ -117,7 +117,8 @@ class Awaited:
         self.gate = asyncio.Event()
 
     async def step(self, memory, stimulus, now, snapshot_wanted=False):
-        await (self.gate.wait() if "slow" in repr(stimulus)[:40] else asyncio.sleep(0))
+        orders = getattr(stimulus, "arg", None) or getattr(stimulus, "body", None)
+        await (self.gate.wait() if orders == b'{"say":"slow"}' else asyncio.sleep(0))
         return self._processor.step(memory, stimulus, now, snapshot_wanted)
 
 

@@ -12,7 +12,7 @@ PROCESSOR = KitProcessor(Schedules())
 
 
 def at(text):
-    return int(datetime.fromisoformat(text).timestamp() * 1000)
+    return round(datetime.fromisoformat(text).timestamp() * 1000)
 
 
 START = at("2030-01-01T00:00Z")

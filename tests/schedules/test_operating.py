@@ -1,0 +1,81 @@
+"""The commands and the console's pages."""
+
+import json
+import re
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
+
+import pytest
+from click.testing import CliRunner
+
+from machinery import Client
+from machinery.cli import main
+from tests.support.waiting import eventually
+
+
+@pytest.fixture
+def command(shared_server):
+    def command(*arguments, code=0):
+        result = CliRunner().invoke(
+            main, ["schedule", *arguments, f"--server={shared_server.thrift}"]
+        )
+        assert (result.exit_code != 0) == bool(code), result.output
+        assert not isinstance(result.exception, Exception), result.exception
+        return result.output
+
+    return command
+
+
+def test_a_schedule_lives_its_whole_life_by_commands(command):
+    exact = '{"n": 0.10000000000000000001}'
+    timing = ["--cron", "0 0 29 2 *", "--timezone", "Asia/Tokyo"]
+    assert "leap: active, next at " in command("declare", "leap", "report", exact, *timing)
+    assert command("pause", "leap") == "leap: paused\n"
+    key = json.loads(command("run-now", "leap", "--json"))["key"]
+    assert re.search(rf"started +{key} +run by hand", command("show", "leap"))
+    assert exact in command("show", "leap", "--json")
+    assert re.search(r"leap +paused +0 0 29 2 \* \(Asia/Tokyo\) +report +started", command("list"))
+    assert len(json.loads(command("resume", "leap", "--json"))["next_runs"]) == 5
+    assert "--yes" in command("delete", "leap", code=1)
+    assert "leap" in [it["name"] for it in json.loads(command("list", "--json"))]
+    assert command("delete", "leap", "--yes") == "leap: deleted\n"
+    assert "no schedule is named 'leap'" in command("show", "leap", code=1)
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ([], "either --cron or --every"),
+        (["--cron", "* *"], "cron: wrong number of fields"),
+        (["--every", "soon"], "no duration"),
+        (["--cron", "@daily", "--timezone", "Mars"], "timezone: 'Mars' is unknown"),
+    ],
+)
+def test_a_command_names_a_mistake(command, options, complaint):
+    assert complaint in command("declare", "wrong", "report", *options, code=1)
+
+
+def test_the_console_shows_the_next_and_last_runs_and_acts(shared_server):
+    origin = f"http://{shared_server.http}"
+
+    def page(path, form=None):
+        with urlopen(Request(origin + path, form, {"Origin": origin})) as response:
+            return response.read().decode()
+
+    with Client(shared_server.thrift) as client:
+        client.schedules.declare("<b>yearly", "audit", every=365 * 86_400)
+        listed = page("/schedules")
+        path = re.search(r'href="(/schedules/\d+)">&lt;b&gt;yearly', listed)[1]
+        assert re.search(r"in 36[45] d", listed)
+        assert "It has not run yet" in page(path)
+        page(f"{path}/run_now", b"")
+        key = eventually(lambda: client.schedules.get("<b>yearly").last_runs[0].key)
+        assert f'href="/machines/jobs/{key}"' in page(path)
+        assert 'data-state="started"' in page("/schedules")
+        assert "Resume" in page(f"{path}/pause", b"")
+        assert client.schedules.get("<b>yearly").state == "paused"
+        assert "Pause</button>" in page(f"{path}/resume", b"")
+        client.schedules.delete("<b>yearly")
+    with pytest.raises(HTTPError, match="404") as missing:
+        page(path)
+    missing.value.close()
