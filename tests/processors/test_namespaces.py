@@ -61,7 +61,7 @@ def test_a_machine_cannot_be_reached_through_another_namespace(server, tag, meth
 def test_an_unknown_namespace_is_named_and_the_connection_stays_usable(server):
     with closing(connect(server.thrift, namespace="nowhere")) as client:
         for _ in range(2):
-            with pytest.raises(TApplicationException, match=r"'nowhere'.*jobs, buffered"):
+            with pytest.raises(TApplicationException, match=r"'nowhere'.*schedules, buffered"):
                 client.start(standard.Args(b"{}"))
 
 
