@@ -48,7 +48,8 @@ _HEADS = f"""
         SELECT namespace, gate, label_group, state, rank, id, holder,
             gate_limit - count(holder) OVER (PARTITION BY namespace, gate) AS room,
             row_number() OVER (
-                PARTITION BY namespace, gate, label_group, holder IS NULL ORDER BY rank, id
+                PARTITION BY namespace, gate, label_group, gate_limit, holder IS NULL
+                ORDER BY rank, id
             ) AS place
         FROM machines WHERE gate IS NOT NULL
     )
