@@ -122,7 +122,8 @@ class ScheduleOperations(Machines):
     @operation
     def list(self) -> Steps[Sequence[ScheduleStatus]]:
         """All schedules, by name."""
-        statuses, after = [], None
+        statuses: list[ScheduleStatus] = []
+        after = None
         while True:
             request = self._namespace.request("findByReference", REFERENCE, after, _PAGE)
             if not (page := (yield from persist(request, Effect.NONE, self._timeout_s))):
