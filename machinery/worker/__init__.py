@@ -1,9 +1,9 @@
 """The Python worker: it takes jobs from a server, runs handlers, and reports what came of them.
 
-    worker  registration  job  receipt  options    what applications touch
+    worker  registration  job  receipt  settings   what applications touch
     runtime  upkeep                                one run, its clock and its drain
     ledger  delivery  slots  outbox  calls         held jobs, their slots, unconfirmed requests
-    runners  outcomes  variables                   calling a handler, and what its ending means
+    runners  outcomes                              calling a handler, and what its ending means
     link  stream  jobstream                        the connection
     supervisor                                     several processes
 

@@ -1,19 +1,23 @@
 """The requests that a worker makes. Each is checked when it is built, so it can always be sent."""
 
+from machinery.core import options
+from machinery.core.options import Duration
+from machinery.core.variables import Unsendable, encode
 from machinery.wire.messages import Request, StreamSubscriptionRequest
-from machinery.worker import options
 from machinery.worker.delivery import Delivery
-from machinery.worker.options import Duration
 from machinery.worker.receipt import Answer
 from machinery.worker.registration import Registration
-from machinery.worker.variables import encode
+from machinery.worker.settings import lock_seconds
 
 # The kinds that end a delivery, and the kinds that say which delivery they mean.
 REPORTS = frozenset({"complete", "fail", "hand_back"})
-WITH_TOKEN = frozenset({"fail", "hand_back", "keep", "extend_lock"})
+WITH_TOKEN = frozenset({"fail", "hand_back", "keep", "extend_lock", "progress"})
 
 _MAX_MESSAGE_CHARACTERS = 32_768
 _MAX_CODE_CHARACTERS = 1024
+_MAX_NOTE_CHARACTERS = 500
+# Leaves room for the rest of a request below the 16,384,000 bytes at which the stream is ended.
+_MAX_VARIABLES_BYTES = 16_000_000
 
 
 class Call:
@@ -57,7 +61,7 @@ def complete(key: int, variables: object) -> Call:
     request = Request()
     body = request.complete
     body.key = key
-    body.variables = encode(variables)
+    body.variables = _encoded(variables)
     return Call("complete", request)
 
 
@@ -77,7 +81,7 @@ def fail(
     if backoff is not None:
         body.retry_backoff_ms = options.milliseconds("backoff", backoff)
     if variables is not None:
-        body.variables = encode(variables)
+        body.variables = _encoded(variables)
     return Call("fail", request)
 
 
@@ -93,7 +97,7 @@ def hand_back(key: int, delay: Duration = 0) -> Call:
 
 
 def set_variables(key: int, variables: object) -> Call:
-    body = {"key": key, "variables": encode(variables)}
+    body = {"key": key, "variables": _encoded(variables)}
     return Call("set_variables", Request(set_variables=body))
 
 
@@ -102,8 +106,13 @@ def update_retries(key: int, retries: int) -> Call:
     return Call("update_retries", Request(update_retries=body))
 
 
+def progress(key: int, fraction: float, note: str) -> Call:
+    body = {"key": key, "fraction": fraction, "note": _sendable(note[:_MAX_NOTE_CHARACTERS])}
+    return Call("progress", Request(progress=body))
+
+
 def extend_lock(key: int, duration: Duration) -> Call:
-    duration_ms = options.milliseconds("duration", options.lock_seconds("duration", duration))
+    duration_ms = options.milliseconds("duration", lock_seconds("duration", duration))
     return Call("extend_lock", Request(extend_lock={"key": key, "lock_duration_ms": duration_ms}))
 
 
@@ -133,6 +142,14 @@ def unsubscribe(job_type: str) -> Call:
 
 def limit(max_active_jobs: int) -> Call:
     return Call("max_active_jobs", Request(max_active_jobs=max_active_jobs))
+
+
+def _encoded(variables: object) -> bytes:
+    data = encode(variables)
+    if len(data) > _MAX_VARIABLES_BYTES:
+        most = _MAX_VARIABLES_BYTES
+        raise Unsendable(f"the variables take {len(data)} bytes; at most {most} can be sent")
+    return data
 
 
 def _sendable(message: str) -> str:

@@ -5,6 +5,7 @@ import math
 from contextlib import suppress
 
 from machinery.wire.messages import WaitingJob
+from machinery.worker.receipt import Answer
 from machinery.worker.registration import Registration
 
 
@@ -16,40 +17,54 @@ class Delivery:
     lost = False  # the lock is known to be gone
     renewing = False
     overdue = False
+    progress_sent: tuple[float, str] | None = None
+    progress_sent_at = -math.inf
+    progress_answer: Answer | None = None
 
     # Written by the handler's thread.
     started_at = math.inf
     thread: int | None = None
     task: asyncio.Task[None] | None = None
     deferred = False
+    progress: tuple[float, str] | None = None
     given_up = False  # the handler was told that the lock is gone, so its ending means nothing
 
     def __init__(
-        self, key: int, message: WaitingJob, registration: Registration, now: float
+        self, key: int, message: WaitingJob, registration: Registration, now: float, cap_s: float
     ) -> None:
         self.key = key
         self.message = message
         self.registration = registration
-        self.received_at = now
+        self.received_at = self.held_since = now
         # Counted on our monotonic clock, because the server's `lock_until` is on another.
-        self.held_until = now + registration.lock_duration_s
+        asked_s = registration.lock_duration_s
+        self.held_until = now + (asked_s if asked_s < cap_s else cap_s)
 
-    def needs_renewal(self, now: float) -> bool:
-        """A third into the lock, which leaves the time to find a dead stream and replace it."""
-        return self.held_until - now < self.registration.lock_duration_s * 2 / 3
+    def needs_renewal(self, now: float, wall_now: float | None) -> bool:
+        """A third into the lock, which leaves the time to find a dead stream and replace it.
 
-    def carry_on_as(self, message: WaitingJob, now: float) -> None:
+        With `wall_now`, the server may have cut the lock short without saying so, and only its
+        `lock_until` tells. A wall clock that is wrong can then hasten a renewal, but not delay it.
+        """
+        until = self.held_until
+        if wall_now is not None:
+            stated = now + self.message.lock_until / 1000 - wall_now
+            until = stated if self.held_since < stated < until else until
+        lock_s = min(until - self.held_since, self.registration.lock_duration_s)
+        return until - now < lock_s * 2 / 3
+
+    def carry_on_as(self, message: WaitingJob, now: float, cap_s: float) -> None:
         """Takes over a newer delivery of the same job."""
-        self.message = message
-        self.held_until = now + self.registration.lock_duration_s
+        self.message, self.held_since = message, now
+        self.held_until = now + min(self.registration.lock_duration_s, cap_s)
         self.lost = False
 
-    def note_lock(self, held_until: float, lock_until: int) -> None:
+    def note_lock(self, held_since: float, held_until: float, lock_until: int) -> None:
         # A copy, since the original keeps the whole list of jobs that it came in alive.
         message = WaitingJob()
         message.CopyFrom(self.message)
         message.lock_until = lock_until
-        self.message, self.held_until = message, held_until
+        self.message, self.held_since, self.held_until = message, held_since, held_until
 
     def interrupt(self) -> None:
         """Cancels the handler, if it is a coroutine."""

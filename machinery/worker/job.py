@@ -8,11 +8,12 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Any, TypeVar
 
-from machinery.worker import calls, options, variables
+from machinery.core import options, variables
+from machinery.core.options import Duration
+from machinery.worker import calls
 from machinery.worker.calls import Call
 from machinery.worker.delivery import Delivery
 from machinery.worker.ledger import Ledger
-from machinery.worker.options import Duration
 from machinery.worker.receipt import Receipt
 
 T = TypeVar("T")
@@ -116,6 +117,17 @@ class Job:
     def defer(self) -> None:
         """Keeps the job open and locked after the handler returns, until it is reported."""
         self._delivery.deferred = True
+
+    def progress(self, fraction: float, note: str = "") -> None:
+        """Tells clients how far the job is, from 0 to 1. It never blocks, and is never awaited.
+
+        Call it as often as you like: only the latest report is sent, a few times a second.
+        """
+        if not isinstance(fraction, int | float) or not isinstance(note, str):
+            raise TypeError(f"progress takes a number and text, but got {fraction!r}, {note!r}")
+        if not 0 <= fraction <= 1:
+            raise ValueError(f"fraction must be from 0 to 1, but got {fraction!r}")
+        self._delivery.progress = (float(fraction), note)
 
     def complete(self, variables: object = None) -> Receipt:
         """Ends the job with this output."""

@@ -13,6 +13,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from machinery.core import variables
+from machinery.core.options import MAX_INT64
 from machinery.wire import messages
 from machinery.wire.messages import (
     Confirmation,
@@ -26,9 +28,7 @@ from machinery.wire.messages import (
     Responses,
     WaitingJob,
 )
-from machinery.worker import variables
 from machinery.worker.delivery import Delivery
-from machinery.worker.options import MAX_INT64
 
 log = logging.getLogger("machinery.worker")
 

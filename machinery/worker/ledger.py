@@ -8,6 +8,7 @@ A handler that ends does not take it: it leaves its report for the stream's next
 """
 
 import logging
+import math
 import threading
 from collections import deque
 
@@ -36,6 +37,7 @@ class Ledger:
         self.held: dict[int, Delivery] = {}
         self.news = threading.Event()  # wakes the current stream's sender
         self.locks_outlive_stream = True
+        self.max_lock_s = math.inf  # as far as the server has said
         self._request_timeout_s = request_timeout_s
         self._finished: deque[tuple[Delivery, Call | None]] = deque()
         self._closed = False
@@ -73,11 +75,21 @@ class Ledger:
         if call.kind in REPORTS:
             if delivery.outcome is not None:
                 return
+            if delivery.progress is not delivery.progress_sent:
+                self.send_progress(delivery)
             delivery.outcome = call.kind
         if call.kind in WITH_TOKEN:
             call.token = delivery.message.delivery_token
         call.delivery = delivery
         self.outbox.queued.append(call)
+
+    def send_progress(self, delivery: Delivery) -> None:
+        report = delivery.progress_sent = delivery.progress
+        # Plain JobStream has no way to carry it.
+        if report and self.locks_outlive_stream and not delivery.lost:
+            call = calls.progress(delivery.key, *report)
+            call.answer = delivery.progress_answer = new_answer()
+            self.send(delivery, call)
 
     def collect(self) -> None:
         """Queues the reports of the handlers that ended, and gives their slots to waiting jobs."""
@@ -91,6 +103,8 @@ class Ledger:
             self.slots.fill()
 
     def receive(self, responses: Responses, now: float) -> None:
+        if responses.max_lock_duration_ms:
+            self.max_lock_s = responses.max_lock_duration_ms / 1000
         # Jobs come first, so that one which crossed with its own completion is still recognised.
         self._admit(responses, now)
         for key in responses.cancelled:
@@ -159,14 +173,14 @@ class Ledger:
                 call.token = message.delivery_token
                 self.outbox.queued.append(call)
             else:
-                held[key] = delivery = Delivery(key, message, registration, now)
+                held[key] = delivery = Delivery(key, message, registration, now, self.max_lock_s)
                 waiting.append(delivery)
 
     def _carries_on(self, earlier: Delivery, message: WaitingJob, now: float) -> bool:
         """Lets the earlier delivery of a job stand in for the new one, if it can."""
         dropped = earlier.lost and earlier not in self.slots.occupied and not earlier.deferred
         if earlier.outcome == "complete" or not (earlier.outcome or earlier.given_up or dropped):
-            earlier.carry_on_as(message, now)
+            earlier.carry_on_as(message, now, self.max_lock_s)
             return True
         return False
 
@@ -193,8 +207,8 @@ class Ledger:
         delivery, refusal = call.delivery, None
         if result.HasField("error"):
             refusal = ReportRefused(result.error.code, result.error.message)
-            # These two are routine when a job has moved on.
-            if call.kind not in ("keep", "hand_back") or refusal.code == _INVALID:
+            # These are routine when a job has moved on.
+            if call.kind not in ("keep", "hand_back", "progress") or refusal.code == _INVALID:
                 log.warning("the server refused %s: %s", call, refusal)
         if delivery is None:
             return refusal
@@ -218,10 +232,11 @@ class Ledger:
         if call.token != delivery.message.delivery_token or delivery.outcome is not None:
             return
         if not result.HasField("error"):
-            until = sent_at + getattr(call.request, call.kind).lock_duration_ms / 1000
+            asked_s = getattr(call.request, call.kind).lock_duration_ms / 1000
+            until = sent_at + min(asked_s, self.max_lock_s)
             never_shortens = keep and self.locks_outlive_stream
             until = max(until, delivery.held_until) if never_shortens else until
-            delivery.note_lock(until, result.lock_until)
+            delivery.note_lock(sent_at, until, result.lock_until)
         elif keep and not delivery.lost:
             log.warning("%s lost its lock: %s", delivery, result.error.message)
             self.lose(delivery)

@@ -16,10 +16,10 @@ from urllib.parse import quote
 
 import grpc
 
+from machinery.core import options
 from machinery.core.errors import CannotStart
-from machinery.worker import options
 from machinery.worker.ledger import Ledger
-from machinery.worker.options import Settings
+from machinery.worker.settings import Settings
 from machinery.worker.stream import MAX_RECONNECT_PAUSE_S, Stream
 
 log = logging.getLogger("machinery.worker")

@@ -10,11 +10,11 @@ import sys
 import traceback
 from types import TracebackType
 
+from machinery.core.options import Duration
+from machinery.core.variables import Unsendable
 from machinery.worker import calls
 from machinery.worker.calls import Call
 from machinery.worker.delivery import Delivery
-from machinery.worker.options import Duration
-from machinery.worker.variables import Unsendable
 
 log = logging.getLogger("machinery.worker")
 

@@ -20,10 +20,10 @@ from machinery.worker import upkeep
 from machinery.worker.delivery import Delivery
 from machinery.worker.ledger import Ledger
 from machinery.worker.link import Link
-from machinery.worker.options import Settings
 from machinery.worker.receipt import new_answer
 from machinery.worker.registration import Registration
 from machinery.worker.runners import TaskRunner, ThreadRunner
+from machinery.worker.settings import Settings
 from machinery.worker.slots import Slots
 
 log = logging.getLogger("machinery.worker")
@@ -60,6 +60,18 @@ class Runtime:
     @property
     def called_from_handler(self) -> bool:
         return _serving.get(None) is self
+
+    def awaiting_reports(self) -> set[int] | None:
+        ledger = self.ledger
+        with ledger.lock:
+            stream, held = self._link.stream, ledger.held.values()
+            if not (stream and stream.established and stream.subscribed):
+                return None
+            if ledger.outbox or ledger.slots.occupied or ledger.slots.waiting:
+                return None
+            if any(each.progress is not each.progress_sent and not each.outcome for each in held):
+                return None
+            return {each.key for each in held if each.deferred}
 
     def start(self) -> None:
         self._link.start()
@@ -100,7 +112,9 @@ class Runtime:
         try:
             while self._deadline == math.inf:
                 idle = self.connected and not (self.ledger.held or self.ledger.outbox)
-                self._tick(_IDLE_TICK_S if idle else _BUSY_TICK_S)
+                # On plain JobStream, the next job's lock may be shorter than was asked for.
+                unhurried = idle and self.ledger.locks_outlive_stream
+                self._tick(_IDLE_TICK_S if unhurried else _BUSY_TICK_S)
                 if problem := self._link.error or self._tasks.error:
                     log.error("the worker is stopping: %s", problem)
                     error = problem
@@ -125,8 +139,9 @@ class Runtime:
             if self._link.stream is not None:
                 self._link.stream.watch(now)
         self._threads.summon()  # In case the system refused a thread a moment ago.
+        capped_s = self.ledger.max_lock_s / _TICKS_PER_PERIOD
         with suppress(Empty):
-            self._nudges.get(timeout=min(pause_s, self._max_tick_s))
+            self._nudges.get(timeout=min(pause_s, self._max_tick_s, capped_s))
 
     def _drain(self) -> None:
         ledger, slots = self.ledger, self.ledger.slots

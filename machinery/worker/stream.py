@@ -19,7 +19,7 @@ from machinery.worker import calls
 from machinery.worker.calls import Call
 from machinery.worker.jobstream import JobStreamAdapter
 from machinery.worker.ledger import Ledger
-from machinery.worker.options import Settings
+from machinery.worker.settings import Settings
 from machinery.worker.slots import Offer
 
 log = logging.getLogger("machinery.worker")

@@ -1,13 +1,16 @@
-"""What time does to held jobs: renewals, time limits, and the end of a wait for a slot.
+"""What time does to held jobs: renewals, progress, time limits, and the end of a wait for a slot.
 
 One sweep looks at them all, so no job has a timer of its own. It needs the ledger's lock.
 """
+
+from time import time
 
 from machinery.worker import calls, outcomes
 from machinery.worker.delivery import Delivery
 from machinery.worker.ledger import Ledger
 
 _MAX_WAIT_FOR_SLOT_S = 1.0
+_PROGRESS_INTERVAL_S = 0.25
 # How long a cancelled coroutine may take to stop: its time limit again, within these bounds.
 _MIN_UNWIND_S, _MAX_UNWIND_S = 2.0, 30.0
 
@@ -16,11 +19,15 @@ def sweep(ledger: Ledger, now: float) -> None:
     slots = ledger.slots
     ledger.collect()
     ledger.outbox.release_retries(now)
+    # Only the extended stream names the server's cap on a lock.
+    wall_now = None if ledger.locks_outlive_stream else time()
     for delivery in slots.occupied.union(ledger.held.values()):
         if now - delivery.started_at > delivery.registration.time_limit_s:
             _enforce_time_limit(ledger, delivery, now)
-        if delivery.needs_renewal(now):
+        if delivery.needs_renewal(now, wall_now):
             ledger.renew(delivery)
+        if delivery.progress is not delivery.progress_sent and delivery.outcome is None:
+            _report_progress(ledger, delivery, now)
         if delivery.outcome is None and delivery not in slots.occupied:
             if delivery.lost:
                 ledger.forget(delivery)
@@ -39,6 +46,14 @@ def hand_back(ledger: Ledger, deliveries: list[Delivery]) -> None:
     for delivery in deliveries:
         if ledger.slots.withdraw(delivery):
             ledger.send(delivery, calls.hand_back(delivery.key))
+
+
+def _report_progress(ledger: Ledger, delivery: Delivery, now: float) -> None:
+    """One at a time, so that reports do not pile up while the server is away."""
+    under_way = delivery.progress_answer is not None and not delivery.progress_answer.done()
+    if not under_way and now - delivery.progress_sent_at >= _PROGRESS_INTERVAL_S:
+        delivery.progress_sent_at = now
+        ledger.send_progress(delivery)
 
 
 def _enforce_time_limit(ledger: Ledger, delivery: Delivery, now: float) -> None:

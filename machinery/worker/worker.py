@@ -9,12 +9,13 @@ from concurrent.futures import wait
 from contextlib import contextmanager
 from typing import Self, TypedDict, TypeVar, Unpack
 
+from machinery.core import options
 from machinery.core.errors import Unavailable
-from machinery.worker import options
+from machinery.core.options import Duration
+from machinery.worker import settings
 from machinery.worker.calls import Call
 from machinery.worker.job import JobClient
 from machinery.worker.link import jittered_backoff
-from machinery.worker.options import Backoff, Duration, Protocol, Settings
 from machinery.worker.receipt import Receipt, empty_receipt, receipt_for
 from machinery.worker.registration import (
     Handler,
@@ -25,6 +26,7 @@ from machinery.worker.registration import (
     wrapped,
 )
 from machinery.worker.runtime import Runtime
+from machinery.worker.settings import Backoff, Protocol, Settings
 
 H = TypeVar("H", bound=Handler)
 
@@ -68,18 +70,18 @@ class Worker:
         if max_active_jobs is not None:
             options.whole("max_active_jobs", max_active_jobs, 1)
         self.settings = Settings(
-            address=options.address(address),
+            address=options.address(address, "127.0.0.1:9090"),
             name=socket.gethostname() if name is None else options.text("name", name),
             max_active_jobs=max_active_jobs,
             request_timeout_s=options.seconds("request_timeout", request_timeout, 0.001),
             heartbeat_interval_s=options.seconds("heartbeat_interval", heartbeat_interval, 0.1),
             grace_period_s=options.seconds("grace_period", grace_period),
-            reconnect_backoff=options.backoff(reconnect_backoff),
-            protocol=options.protocol(protocol),
+            reconnect_backoff=settings.checked_backoff(reconnect_backoff),
+            protocol=settings.checked_protocol(protocol),
         )
         self.jobs = JobClient(self._request)
-        self._lock_duration_s = options.lock_seconds("lock_duration", lock_duration)
-        self._time_limit_s = options.time_limit_seconds(time_limit)
+        self._lock_duration_s = settings.lock_seconds("lock_duration", lock_duration)
+        self._time_limit_s = settings.time_limit_seconds(time_limit)
         self._middleware = checked_middleware(middleware)
         self._lock = threading.Lock()
         self._registrations: dict[str, Registration] = {}
@@ -93,6 +95,11 @@ class Worker:
     def connected(self) -> bool:
         """Whether a stream to the server is open. It suits a readiness check."""
         return self._runtime is not None and self._runtime.connected
+
+    def awaiting_reports(self) -> set[int] | None:
+        """None while the worker has anything to do, and else the keys of its deferred jobs."""
+        runtime = self._runtime
+        return set() if runtime is None or runtime.stopped.done() else runtime.awaiting_reports()
 
     def handler(self, job_type: str, **choices: Unpack[HandlerOptions]) -> Callable[[H], H]:
         """`register` as a decorator. It leaves the function as it is."""
@@ -123,14 +130,14 @@ class Worker:
             time_limit = self._time_limit_s
         if fetch_variables is not None:
             fetch_variables = options.names("fetch_variables", fetch_variables)
-        most = options.MAX_ACTIVE_JOBS_PER_TYPE
+        most = settings.MAX_ACTIVE_JOBS_PER_TYPE
         registration = Registration(
-            job_type=options.text("job_type", job_type, options.MAX_JOB_TYPE_CHARACTERS),
+            job_type=options.text("job_type", job_type, settings.MAX_JOB_TYPE_CHARACTERS),
             is_coroutine=is_coroutine(handler),
             handler=wrapped(handler, self._middleware + checked_middleware(middleware)),
             max_active_jobs=options.whole("max_active_jobs", max_active_jobs, 1, most),
-            lock_duration_s=options.lock_seconds("lock_duration", lock_duration),
-            time_limit_s=options.time_limit_seconds(time_limit),
+            lock_duration_s=settings.lock_seconds("lock_duration", lock_duration),
+            time_limit_s=settings.time_limit_seconds(time_limit),
             fetch_variables=fetch_variables,
             _remove=self._remove,
         )

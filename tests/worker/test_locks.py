@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.thrift import Jobs
 from tests.support.waiting import PATIENCE_SECONDS, eventually, now_ms
 
 
@@ -32,6 +33,20 @@ def test_a_job_that_outlasts_three_locks_runs_once(start_worker, gate, jobs, kin
     gate.open()
     if way == "deferred":
         job.complete()
+    assert jobs.wait_for(key, "completed")["delivery_token"] == len(gate.jobs) == 1
+
+
+@pytest.mark.parametrize("protocol", ["extended", "jobstream"])
+def test_a_lock_that_the_server_cuts_short_is_renewed_in_time(
+    start_server, start_worker, gate, protocol
+):
+    server = start_server(max_lock_duration_ms=1200, restart_grace_ms=0)
+    jobs = Jobs(server)
+    start_worker(server.grpc, protocol=protocol).register("a", gate, lock_duration=3600)
+    key = jobs.start("a")
+    eventually(lambda: len(jobs.kinds(key)) >= 5)
+    assert set(jobs.kinds(key)[2:]) <= {"lock_kept", "lock_extended"}
+    gate.open()
     assert jobs.wait_for(key, "completed")["delivery_token"] == len(gate.jobs) == 1
 
 

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -66,3 +67,9 @@ def test_importing_the_worker_loads_neither_the_server_nor_thrift():
     ours = {".".join(name.split(".")[:2]) for name in loaded if name.startswith("machinery")}
     assert ours == {"machinery", "machinery.core", "machinery.wire", "machinery.worker"}
     assert "thriftpy2" not in loaded
+
+
+def test_the_page_names_every_option():
+    page = (Path(__file__).parents[2] / "docs" / "worker.md").read_text()
+    for function in (Worker.__init__, Worker.register):
+        assert [name for name in function.__kwdefaults__ if f"`{name}`" not in page] == []
