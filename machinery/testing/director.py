@@ -1,7 +1,8 @@
 """Runs a node on a clock that stands still until it is moved. All of it runs on the node's loop.
 
-The clock moves only while nothing else does, and never past a timer. So each handler runs at the
-very time that it would in production, and a test gives the same history every time.
+The clock moves only while nothing else does, and never past a timer or the opening of a rate
+limit. So each handler runs at the very time that it would in production, and a test gives the same
+history every time.
 """
 
 import asyncio
@@ -10,9 +11,10 @@ from time import monotonic
 
 from machinery.server.node import Node
 from machinery.server.settings import JOBS, Settings
-from machinery.testing.workers import deferred_jobs
+from machinery.store.news import News
 from machinery.worker import Worker
 from machinery_jobs.calls import ExtendLock
+from machinery_jobs.state import READY
 
 _POLL_S = 0.0005
 
@@ -35,7 +37,7 @@ class Director:
             # Timers are read first, since the rest must be judged with no `await` in between.
             before = self._all_idle()
             due = await self._next_timer(set()) <= self.now_ms
-            deferred = [deferred_jobs(worker) for worker in list(self.crew)]
+            deferred = [worker.awaiting_reports() for worker in list(self.crew)]
             keys = set().union(*filter(None, deferred))
             running = self._locked_jobs() - keys
             if before and self._all_idle() and not (due or running or None in deferred):
@@ -65,12 +67,15 @@ class Director:
     async def _step(self, until: float) -> bool:
         """Settles, then moves to the next timer or to `until`. Says whether the clock moved."""
         deferred = await self.settle()
-        goal = min(await self._next_timer(deferred), until)
+        goal = min(await self._next_timer(deferred), await self._next_opening(), until)
         if goal == math.inf or goal <= self.now_ms:
             return False
         if deferred:
             await self._keep_locked(deferred, int(goal))
         self.now_ms = int(goal)
+        # The dispatcher's own alarm for a rate follows the real clock.
+        engine = self.node.automata[JOBS].engine
+        engine.store.bulletin.publish(engine.namespace, News(rules=True))
         return True
 
     async def _keep_locked(self, deferred: set[int], until: int) -> None:
@@ -100,6 +105,17 @@ class Director:
             )
             deadlines += [deadline for deadline, key in timers if key not in but_not_of]
         return min(deadlines)
+
+    async def _next_opening(self) -> float:
+        """When a rate next has room for a ready job that it now holds back."""
+        engine = self.node.automata[JOBS].engine
+        waiting = {count.group for count in await engine.store.counts(engine.namespace, READY)}
+        openings: list[float] = [math.inf]
+        for job_type, gauge in (await engine.store.gauges(engine.namespace, self.now_ms)).items():
+            rate, period_ms = gauge.rule.rate_count or math.inf, gauge.rule.rate_period_ms
+            if job_type in waiting and gauge.recent >= rate:
+                openings.append((gauge.oldest_at or 0) + (period_ms or 0))
+        return min(openings)
 
     def _all_idle(self) -> bool:
         return all(automaton.idle for automaton in self.node.automata.values())

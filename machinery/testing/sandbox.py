@@ -78,7 +78,7 @@ class Sandbox:
         return _receipt(self._director.advance(options.milliseconds("duration", duration)))
 
     def drain(self, *, max_stops: int = 1000) -> Receipt:
-        """Advances until no timer is left: every delay and backoff is then over."""
+        """Advances until no timer is left: every delay, backoff and wait for a rate is over."""
         self._check_open()
         return _receipt(self._director.drain(options.whole("max_stops", max_stops, 0)))
 

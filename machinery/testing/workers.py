@@ -1,4 +1,4 @@
-"""Points an application's Worker at a sandbox for the length of a block, and watches its work."""
+"""Points an application's Worker at a sandbox for the length of a block."""
 
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, ExitStack, contextmanager
@@ -46,18 +46,3 @@ class Running:
         finally:
             self._crew.discard(worker)
             worker.settings = own
-
-
-def deferred_jobs(worker: Worker) -> set[int] | None:
-    """The keys of the jobs that only await a report, or None while the worker has more to do."""
-    runtime = worker._runtime
-    if runtime is None or runtime.stopped.done():
-        return set()
-    ledger = runtime.ledger
-    with ledger.lock:
-        stream = runtime._link.stream
-        if not (stream and stream.established and stream.subscribed):
-            return None
-        if ledger.outbox or ledger.slots.occupied or ledger.slots.waiting:
-            return None
-        return {key for key, delivery in ledger.held.items() if delivery.deferred}

@@ -163,3 +163,36 @@ def test_the_plugin_loads_nothing_of_weight():
     code = "import sys, machinery.testing.plugin; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"grpc", "msgspec", "thriftpy2", "machinery.server"} & set(loaded)
+
+
+def test_a_rate_follows_the_clock(sandbox, worker):
+    worker.register("a", lambda job: None)
+    client = sandbox.client
+    client.limit("a", rate=2, per=timedelta(hours=1))
+    keys = client.submit_many("a", [{}] * 7)
+    with sandbox.running(worker):
+        sandbox.advance(timedelta(minutes=150))
+        assert client.get(keys[6]).state == "ready"
+        sandbox.drain()
+    waits = [history[1]["at"] - history[0]["at"] for history in map(client.history, keys)]
+    assert waits == [hours * HOUR_MS for hours in (0, 0, 1, 1, 2, 2, 3)]
+
+
+def test_a_paused_type_does_not_keep_drain_going(sandbox, worker):
+    worker.register("a", lambda job: None)
+    client, began = sandbox.client, sandbox.now
+    client.limit("a", rate=1, per=timedelta(hours=1))
+    _, second = client.submit_many("a", [{}] * 2)
+    with sandbox.running(worker):
+        sandbox.settle()
+        client.pause("a")
+        sandbox.drain()
+    assert (client.get(second).state, sandbox.now - began) == ("ready", timedelta(hours=1))
+
+
+def test_settling_stores_the_progress_of_a_deferred_job(sandbox, worker):
+    worker.register("a", lambda job: job.defer() or job.progress(0.5))
+    with sandbox.running(worker):
+        key = sandbox.client.submit("a")
+        sandbox.settle()
+        assert sandbox.client.progress(key).fraction == 0.5
