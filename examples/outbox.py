@@ -2,7 +2,7 @@
 
 `enqueue` writes the job to a table inside that transaction, and a relay moves the table's rows to
 the server. A row is deleted only once its job is durable, so none is lost. A crash between those
-two steps submits the job again; the header `outbox_id` is then the same for both.
+two steps submits the row again, and since its id is the idempotency key, that makes no second job.
 
     python examples/outbox.py shop.db [HOST:PORT]
 """
@@ -48,7 +48,7 @@ def relay(db: sqlite3.Connection, client: Client) -> int:
     for row_id, job_type, variables in rows:
         try:
             # Raw passes the stored JSON on as it is.
-            client.submit(job_type, Raw(variables), headers={"outbox_id": row_id})
+            client.submit(job_type, Raw(variables), idempotency_key=row_id)
         except (Refused, ValueError) as error:
             # Trying again cannot help, and the row must not hold up those behind it.
             log.error("the job in outbox row %s was refused: %s", row_id, error)

@@ -8,8 +8,7 @@ from contextlib import closing, suppress
 import pytest
 
 from examples import outbox
-from machinery import Client, MachineNotFound, OutcomeUnknown
-from tests.client.proxy import Proxy
+from machinery import Client, MachineNotFound
 from tests.support.waiting import eventually
 
 
@@ -46,13 +45,14 @@ def test_the_relay_submits_what_was_committed_and_sets_aside_what_is_refused(db,
     assert [job.variables for job in all_jobs(server)] == [{"order": 10**30, "note": None}]
 
 
-def test_a_row_in_doubt_is_submitted_again_under_the_same_id(db, server):
+def test_a_relay_that_fails_after_a_submit_makes_no_second_job(db, server):
     with db:
         outbox.enqueue(db, "ship", {})
-    with closing(Proxy(server.thrift)) as proxy, Client(proxy.address) as client:
-        proxy.cut_reply_to = b"jobs:start"
-        with pytest.raises(OutcomeUnknown):
+    db.execute("CREATE TRIGGER crash BEFORE DELETE ON outbox BEGIN SELECT raise(ROLLBACK, ''); END")
+    with Client(server.thrift) as client:
+        with pytest.raises(sqlite3.IntegrityError):
             outbox.relay(db, client)
+        [job] = all_jobs(server)
+        db.execute("DROP TRIGGER crash")
         assert [outbox.relay(db, client), outbox.relay(db, client)] == [1, 0]
-    first, second = all_jobs(server)
-    assert first.headers["outbox_id"] == second.headers["outbox_id"]
+    assert [each.key for each in all_jobs(server) if each.type == "ship"] == [job.key]
