@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from machinery import AsyncAutomaton, AsyncClient, Client
-from tests.client.proxy import Proxy
+from tests.support.proxy import Proxy
 
 
 class Driven:

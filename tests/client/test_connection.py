@@ -2,13 +2,12 @@
 
 import socket
 import sqlite3
-from contextlib import closing, suppress
+from contextlib import closing
 
 import pytest
 
 from machinery import (
     JobIncident,
-    MachineNotFound,
     OutcomeUnknown,
     Refused,
     ResultTimeout,
@@ -16,19 +15,26 @@ from machinery import (
     WrongPort,
 )
 from machinery.client import conversation
-from tests.client.proxy import Proxy
+from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 
 SETTINGS = {"max_job_bytes": 10_000, "max_message_bytes": 30_000}
 
 
-def test_a_submit_whose_reply_is_lost_is_not_repeated(connect, proxy):
+def test_a_submit_whose_reply_is_lost_is_repeated_and_makes_one_job(connect, proxy, job_type):
+    client = connect(proxy.address)
+    proxy.cut_reply_to = b"jobs:start"
+    key = client.submit("a", reference=job_type)
+    assert proxy.count(b"jobs:start") == 2
+    assert [job.key for job in client.find(job_type)] == [key]
+
+
+def test_a_list_without_a_key_whose_reply_is_lost_is_not_repeated(connect, proxy, job_type):
     client = connect(proxy.address)
     proxy.cut_reply_to = b"jobs:start"
     with pytest.raises(OutcomeUnknown, match="may or may not"):
-        client.submit("a")
-    assert proxy.count(b"jobs:start") == 1
-    assert client.get(client.submit("a") - 1).state == "ready"
+        client.submit_many("a", [{}], reference=job_type)
+    assert proxy.count(b"jobs:start") == len(client.find(job_type)) == 1
 
 
 @pytest.mark.parametrize(
@@ -42,27 +48,18 @@ def test_a_harmless_request_whose_reply_is_lost_is_repeated(connect, proxy, meth
     assert proxy.count(name) == 2
 
 
-def test_under_repeated_cuts_no_job_is_lost_or_doubled(connect, proxy, pool):
+def test_under_repeated_cuts_no_job_is_lost_or_doubled(connect, proxy, pool, job_type):
     client = connect(proxy.address)
 
     def submit(n):
         if n % 40 == 39:
             proxy.cut()
-        with suppress(OutcomeUnknown):
-            return client.submit("a", {"n": n})
+        return client.submit("a", {"n": n}, reference=job_type)
 
-    def number_of(key):
-        with suppress(MachineNotFound):
-            return client.get(key).variables.get("n")
-
-    first = client.submit("a")
     keys = list(pool.map(submit, range(400)))
-    span = range(first, client.submit("a"))
-    stored = {
-        key: n for key, n in zip(span, pool.map(number_of, span), strict=True) if n is not None
-    }
-    assert len(set(stored.values())) == len(stored)
-    assert all(stored[key] == n for n, key in enumerate(keys) if key)
+    stored = {job.key: job.variables["n"] for job in client.find(job_type)}
+    assert stored == {key: n for n, key in enumerate(keys)}
+    assert len(stored) == 400
 
 
 def test_a_connection_that_ended_while_idle_costs_no_submit(connect, proxy):
@@ -82,10 +79,10 @@ def test_a_connection_that_was_long_quiet_is_not_trusted(connect, proxy, monkeyp
 
 
 def test_a_proxy_with_no_server_behind_it_leaves_no_doubt(connect, proxy, pool, caplog):
-    target, proxy.target = proxy.target, None
+    proxy.refusing = True
     submit = pool.submit(connect(proxy.address).submit, "a")
     eventually(lambda: proxy.connections >= 3)
-    proxy.target = target
+    proxy.refusing = False
     assert submit.result()
     assert caplog.text.count("cannot reach") == 1
 
