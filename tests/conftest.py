@@ -3,6 +3,7 @@ import uuid
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from tests.support.server import Server
 from tests.support.stream import JobStream
@@ -18,6 +19,10 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# Hypothesis also draws literals from whatever local modules are imported, and no setting stops it.
+# A seeded run would then depend on which other tests were collected, and on any edit anywhere.
+assert providers._get_local_constants
+providers._get_local_constants = providers.Constants
 
 
 @pytest.fixture

@@ -21,9 +21,12 @@ CALLS = {
     "keep": ["client_id", "stream", "lock_duration_ms", "delivery_token"],
     "hand_back": ["delivery_token", "delay_ms"],
     "release": ["stream"],
+    "run_now": [],
+    "progress": ["fraction", "note", "delivery_token"],
 }
 START = ["type", "variables", "headers", "retries", "retry_backoff_ms", "max_lost_deliveries"]
 START += ["catch", "instance_key", "element_id", "element_type", "delay_ms", "run_at"]
+START += ["priority", "idempotency_key", "concurrency_key", "concurrency_limit", "reference"]
 REPAIR = ["retries", "variables", "delay_ms", "cancel", "complete"]
 
 ODD_VALUES = [
@@ -37,6 +40,7 @@ ODD_VALUES = [
     *(b'{"a":' + b"[" * depth + b"]" * depth + b"}" for depth in (99, 100, 900, 50_000)),
 ]
 USUAL = {"type": b'"t"', "client_id": b'"a"', "stream": b'"a"', "delivery_token": b"1"}
+USUAL |= {"fraction": b"0.5", "concurrency_key": b'"k"'}
 
 
 def body(fields):
@@ -117,6 +121,6 @@ def test_a_damaged_call_is_accepted_only_if_it_is_still_json(at, cut, inserted):
         assert job.get()["variables"] == {"a": 1}
 
 
-@given(st.binary(max_size=40))
-def test_arbitrary_bytes_are_an_invalid_request(data):
+@given(st.binary(max_size=40).filter(lambda data: b'"call"' not in data))
+def test_bytes_that_name_no_call_are_an_invalid_request(data):
     assert job_that_is("locked").send(data)["error"]["code"] == 4
