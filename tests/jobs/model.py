@@ -37,6 +37,11 @@ class ModelJob:
         self.backoff = backoff if isinstance(backoff, list) else [backoff]
         self.catch = start.get("catch", [])
         self.max_lost = start.get("max_lost_deliveries", 20)
+        self.priority = start.get("priority", 0)
+        self.concurrency_key = start.get("concurrency_key")
+        self.concurrency_limit = start.get("concurrency_limit", 1)
+        self.reference = start.get("reference")
+        self.last_progress = None
         self.deliveries = []
         self.series_begins = 0
         self.not_before = now + start.get("delay_ms", 0)
@@ -164,6 +169,22 @@ class ModelJob:
         if retries < 1 or self.ending:
             return INVALID if retries < 1 else TOO_LATE
         self.retries = min(retries, 100)
+        return 0
+
+    def run_now(self):
+        if self.ending:
+            return TOO_LATE
+        if not self.lock:
+            self.not_before = min(self.not_before, self.now)
+        return 0
+
+    def progress(self, fraction, note, delivery_token):
+        if not 0 <= fraction <= 1 or self.ending:
+            return TOO_LATE if 0 <= fraction <= 1 else INVALID
+        if not self.lock or delivery_token not in (0, self.token):
+            return NOT_HELD
+        report = {"fraction": fraction, "note": note[:500], "at": self.now}
+        self.last_progress = report | {"delivery_token": self.token}
         return 0
 
     def repair(self, retries=None, variables=None, delay_ms=None, cancel=False, complete=None):

@@ -4,6 +4,7 @@ A new field of `start` or a new call needs a strategy here and a rule in the mod
 """
 
 import copy
+import json
 from collections import Counter
 
 from hypothesis import settings
@@ -18,6 +19,7 @@ from hypothesis.stateful import (
 )
 
 from machinery.core.errors import Refused
+from machinery_jobs.machine import SUSPECT_RANK
 from tests.jobs.model import BAD, DAY_MS, INVALID, ModelJob
 from tests.jobs.stepped import EPOCH, SteppedJob
 from tests.support.thrift import as_json
@@ -32,16 +34,20 @@ WAITS = pick([0, 40, 2000, DAY_MS + 1])
 # How far a token is behind the latest. None is no token.
 AGES = pick([0, 0, 0, None, None, 1, 2, -1, 1000])
 STARTS = st.fixed_dictionaries(
-    {},
+    {"catch": pick([[], ["E1"], ["E2"], ["*"]])},
     optional={
         "variables": OBJECTS,
         "retries": pick([1, 2, 3, 101]),
         "retry_backoff_ms": WAITS | st.lists(WAITS, min_size=1, max_size=3),
         "max_lost_deliveries": pick([1, 2, 5]),
         "delay_ms": pick([0, 40]),
-        "catch": pick([[], ["E1"], ["*"]]),
+        "priority": pick([1, -1, 2**31 - 1, -(2**31)]),
+        "idempotency_key": st.just("once"),
+        "reference": st.just("order 7"),
     },
 )
+KEYS = pick([{}, {"concurrency_key": "k"}, {"concurrency_key": "k", "concurrency_limit": 3}])
+STARTS = st.builds(dict.__or__, STARTS, KEYS)
 REPAIRS = st.fixed_dictionaries(
     {},
     optional={
@@ -59,6 +65,7 @@ class JobLife(RuleBasedStateMachine):
     def start(self, fields):
         self.job = SteppedJob({"type": "t", **fields}, retry_jitter=0)
         self.model = ModelJob(EPOCH, **fields)
+        assert bool(self.job.outcome.once) == ("idempotency_key" in fields)
 
     def both(self, name, **fields):
         before, events = copy.deepcopy(vars(self.model)), len(self.job.bodies)
@@ -95,6 +102,7 @@ class JobLife(RuleBasedStateMachine):
     def go_on_to_a_later_delivery(self, client, stream, lock, times):
         for _ in range(times):
             if self.model.ending:
+                self.repair({"retries": 0})
                 self.repair({})
             while self.model.timer:
                 self.pass_time(self.model.timer - self.model.now)
@@ -112,12 +120,15 @@ class JobLife(RuleBasedStateMachine):
             self.pass_time(50)
         elif meanwhile == "a stranger's failure":
             self.fail_plainly("b", "", None)
+        for client in ("a", "b"):
+            self.extend_lock(client, 0, 50)
+        self.progress(0.5, "", 0)
         if then == "keep":
             self.keep("a", "two", 0, 0)
         elif then == "hand back":
             self.hand_back(0, 0)
         else:
-            self.fail_plainly("a", "E2" if then == "throw" else "", 0)
+            self.fail_plainly("a", "E1" if then == "throw" else "", 0)
         for token, _ in self.model.failures[-2:]:
             self.fail_plainly("a", "", self.model.token - token)
 
@@ -167,6 +178,18 @@ class JobLife(RuleBasedStateMachine):
     def hand_back(self, age, delay):
         self.both("hand_back", delivery_token=self.token(age), delay_ms=delay)
 
+    @rule()
+    def run_now(self):
+        self.both("run_now")
+
+    @rule(fraction=pick([0, 0.5, 1, -0.5, 1.5]), note=pick(["", "é" * 501]), age=AGES)
+    def progress(self, fraction, note, age):
+        events = len(self.job.bodies)
+        answer = self.both("progress", fraction=fraction, note=note, delivery_token=self.token(age))
+        stored = self.job.outcome.note
+        assert (stored and json.loads(stored)) == (None if answer else self.model.last_progress)
+        assert len(self.job.bodies) == events
+
     @rule(stream=STREAMS)
     def end_a_stream(self, stream):
         self.both("release", stream=stream)
@@ -195,13 +218,19 @@ class JobLife(RuleBasedStateMachine):
         status, outcome = self.job.get(), self.job.outcome
         for name in ("state", "retries", "attempt", "variables", "output"):
             assert status[name] == getattr(model, name), name
+        for name in ("priority", "concurrency_key", "reference"):
+            assert status[name] == getattr(model, name), name
         assert len(self.job.bodies) == events
         assert outcome.timer == model.timer
         assert (outcome.failure is not None) == (model.state == "incident")
         assert outcome.label.state == model.state
         assert outcome.label.holder == (model.lock and model.lock.stream)
+        assert outcome.label.reference == model.reference
+        at_the_gate = model.state in ("ready", "locked")
+        assert outcome.label.gate == (model.concurrency_key if at_the_gate else None)
+        assert outcome.label.gate_limit == model.concurrency_limit
         if not model.ending:
-            assert (outcome.label.rank > 0) == (model.lost_in_a_row >= 3)
+            assert outcome.label.rank + model.priority == SUSPECT_RANK * (model.lost_in_a_row >= 3)
             reached["suspect"] += model.lost_in_a_row >= 3
         reached[model.state] += 1
 
@@ -210,5 +239,6 @@ def test_the_processor_follows_the_model():
     run_state_machine_as_test(JobLife, settings=settings(max_examples=100, stateful_step_count=40))
     states = ["scheduled", "ready", "locked", "completed", "caught", "cancelled", "incident"]
     answers = {"fail": (0, 4, 6), "extend_lock": (0, 1, 2), "keep": (0, 1, 6), "repair": (0, 4)}
+    answers |= {"run_now": (0, 6), "progress": (0, 1, 4, 6)}
     wanted = [*states, "suspect", *((name, c) for name, codes in answers.items() for c in codes)]
     assert not [each for each in wanted if not reached[each]], "the run was too shallow"
