@@ -93,8 +93,7 @@ class Meter(Watcher):
             if it.label.holder is None
             and (
                 it.stored_label.holder is not None
-                or it.label is GONE
-                or (it.label.ended and (not it.stored_label.ended or not it.stored_version))
+                or (it.label.ended and _has_just_ended(it))
                 or (it.failure is not None and it.stored_failure is None)
             )
         ]:
@@ -112,7 +111,11 @@ class Meter(Watcher):
             self._held = dict(list(self._held.items())[_MAX_FOLLOWED // 2 :])
 
     def _count_outcomes(self, machines: list[Machine]) -> None:
-        for (group, state), count in Counter(map(_KIND, machines)).items():
+        # Mostly they are all of one kind, and comparing is far cheaper than hashing pairs.
+        group, state = kind = _KIND(machines[0])
+        rest = [it for it in machines if it.label.state != state or it.label.group != group]
+        kinds = Counter(map(_KIND, rest)) if rest else {}
+        for (group, state), count in [(kind, len(machines) - len(rest)), *kinds.items()]:
             if state == GONE.state:
                 self.destroyed += count
             else:
@@ -123,6 +126,11 @@ class Meter(Watcher):
             if machine.label is not GONE:
                 ran = max(0, machine.changed_at - since) / 1000
                 self.runs[self.groups[machine.label.group]].add(ran, weight)
+
+
+def _has_just_ended(machine: Machine) -> bool:
+    before = machine.stored_label
+    return not before.ended or before is GONE or machine.label is GONE
 
 
 def time_reads(store: Store) -> dict[str, Histogram]:
