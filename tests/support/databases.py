@@ -14,7 +14,7 @@ import pytest
 from tests.support.postgres import Postgres
 
 # They use no store, bring their own, or add nothing about it to what the other folders show.
-_FIRST_RUN_ONLY = {"benchmarks", "cluster", "docs", "interop", "jobs", "testing"}
+_FIRST_RUN_ONLY = {"benchmarks", "cluster", "docs", "interop", "jobs", "simulation", "testing"}
 # Parameters that repeat a test with its processor, or its client, in another place.
 _REPEATS = {"kind": ("buffered", "http"), "framed": (True,)}
 

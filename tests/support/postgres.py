@@ -59,11 +59,13 @@ class Postgres:
         self.settings |= {"port": self.port} | settings
         self.process = None
         self._data = self.directory / "data"
-        self._identity = {}
+        self._as_owner = []
         if os.geteuid() == 0:
             user = pwd.getpwnam("nobody")
             os.chown(self.directory, user.pw_uid, user.pw_gid)
-            self._identity = {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
+            # Popen's own `user` takes a real fork, which is not safe beside gRPC's threads.
+            ids = (f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}")
+            self._as_owner = ["setpriv", *ids, "--clear-groups"]
 
     def __enter__(self):
         try:
@@ -103,7 +105,7 @@ class Postgres:
         config.write_text(_PGBOUNCER.format(port=port, target=self.port))
         log = self.directory / f"pgbouncer-{port}.log"
         with log.open("w") as file:
-            process = subprocess.Popen([find_pgbouncer(), config], stderr=file, **self._identity)
+            process = subprocess.Popen([*self._as_owner, find_pgbouncer(), config], stderr=file)
         try:
             eventually(lambda: "process up" in log.read_text())
             yield f"127.0.0.1:{port}"
@@ -149,9 +151,8 @@ class Postgres:
     def _run(self, program, *arguments):
         with (self.directory / "postgres.log").open("a") as log:
             self.process = subprocess.Popen(
-                [self.binaries / program, "-D", self._data, *arguments],
+                [*self._as_owner, self.binaries / program, "-D", self._data, *arguments],
                 stdout=log,
                 stderr=log,
                 cwd="/",
-                **self._identity,
             )
