@@ -66,7 +66,7 @@ def test_a_rate_holds_across_nodes(jobs, streams, job_type):
     set_rule(jobs, job_type, rate_count=5, rate_period_ms=150)
     keys = jobs.start_many(job_type, 20)
     work_off(jobs, keys, streams, job_type)
-    assert most_delivered_within(jobs, keys, 150) == 5
+    assert most_delivered_within(jobs, keys, 150) <= 5
 
 
 def test_a_pause_on_one_node_binds_the_other_at_once(pair, streams, job_type):

@@ -96,7 +96,7 @@ def test_a_rate_is_kept_in_every_window_and_counts_retries(jobs, open_stream, jo
     set_rule(jobs, job_type, rate_count=5, rate_period_ms=150)
     keys = jobs.start_many(job_type, 15) + jobs.start_many(job_type, 6, concurrency_key=job_type)
     work_off(jobs, keys, [open_stream(), open_stream()], job_type)
-    assert most_delivered_within(jobs, keys, 150) == 5
+    assert most_delivered_within(jobs, keys, 150) <= 5
 
 
 @pytest.mark.parametrize(

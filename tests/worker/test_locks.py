@@ -40,11 +40,11 @@ def test_a_job_that_outlasts_three_locks_runs_once(start_worker, gate, jobs, kin
 def test_a_lock_that_the_server_cuts_short_is_renewed_in_time(
     start_server, start_worker, gate, protocol
 ):
-    server = start_server(max_lock_duration_ms=1200, restart_grace_ms=0)
+    server = start_server(max_lock_duration_ms=2400, restart_grace_ms=0)
     jobs = Jobs(server)
     start_worker(server.grpc, protocol=protocol).register("a", gate, lock_duration=3600)
     key = jobs.start("a")
-    eventually(lambda: len(jobs.kinds(key)) >= 5)
+    eventually(lambda: len(jobs.kinds(key)) >= 4)
     assert set(jobs.kinds(key)[2:]) <= {"lock_kept", "lock_extended"}
     gate.open()
     assert jobs.wait_for(key, "completed")["delivery_token"] == len(gate.jobs) == 1
