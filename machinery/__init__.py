@@ -7,9 +7,11 @@ never for the server.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from machinery.core.credentials import Tls
 from machinery.core.errors import (
     Broken,
     CannotStart,
+    Denied,
     EventNotFound,
     MachineFailed,
     MachineNotFound,
@@ -56,6 +58,7 @@ __all__ = [
     "Broken",
     "CannotStart",
     "Client",
+    "Denied",
     "EventNotFound",
     "FailJob",
     "Job",
@@ -80,6 +83,7 @@ __all__ = [
     "RunLater",
     "Tag",
     "ThrowError",
+    "Tls",
     "Unavailable",
     "Worker",
     "WrongPort",

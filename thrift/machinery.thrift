@@ -13,6 +13,8 @@ enum ErrorClass {
     OUTCOME_UNKNOWN = 3
     /** The processor or the server has a fault. */
     BROKEN = 4
+    /** The caller is not known, or their role does not allow this. Nothing changed. */
+    DENIED = 5
 }
 
 /** The body of a TApplicationException as the server writes it. */
@@ -141,6 +143,9 @@ service SnapshotProcessor extends state_processing.Processor {
 }
 
 service Machinery extends state_processing.Automaton {
+    /** Makes the later requests of this TCP connection those of the token's owner. */
+    void authenticate (1: string token)
+
     /** Starts one machine for each argument: all of them, or none. */
     StartManyResult startMany (1: required list<binary> arguments)
 

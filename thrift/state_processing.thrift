@@ -160,6 +160,8 @@ struct CallArgs {
     /** The time of the step in Unix milliseconds. */
     100: optional i64 now_ms
     101: optional bool snapshot_wanted
+    /** Who asked for this step, if a client or an operator did. */
+    102: optional string caller
 }
 
 struct CallResult {
@@ -178,6 +180,8 @@ struct SignalArgs {
     /** The time of the step in Unix milliseconds. */
     100: optional i64 now_ms
     101: optional bool snapshot_wanted
+    /** Who asked for this step, if a client or an operator did. */
+    102: optional string caller
 }
 
 struct SignalResult {

@@ -15,7 +15,8 @@ from machinery.automaton import woody
 from machinery.automaton.budget import REQUEST_BYTES, Account, Budget, busy, too_slow
 from machinery.automaton.invocation import Invocation
 from machinery.automaton.service import AutomatonService
-from machinery.core.errors import OutcomeUnknown, Refused, Unavailable
+from machinery.automaton.session import authorised
+from machinery.core.errors import Denied, OutcomeUnknown, Refused, Unavailable
 from machinery.wire.framing import Garbled, Header, MessageReader, TooLarge
 
 _ERROR_CLASSES: dict[type, tuple[int, str]] = {
@@ -76,6 +77,7 @@ def thrift_routes(service: AutomatonService) -> list[Route]:
         except Garbled as error:
             headers = woody.write(error_class=woody.UNEXPECTED, error_reason=str(error))
             return PlainTextResponse(f"{error}\n", 400, headers)
+        invocation = authorised(invocation, request.user)
         trace = woody.read(request.headers, "trace-id"), woody.read(request.headers, "span-id")
         token = woody.caller.set(trace)
         try:
@@ -120,6 +122,8 @@ def _status_and_headers(request: Request, invocation: Invocation) -> tuple[int, 
     error = invocation.error
     if error is None:
         return 200, {}
+    if isinstance(error, Denied):
+        return 403, woody.write(error_class=woody.UNEXPECTED, error_reason=str(error))
     if not invocation.undeclared:
         return 200, woody.write(error_class=woody.BUSINESS_ERROR, error_reason=type(error).__name__)
     if not any(name.startswith(woody.PREFIXES) for name in request.headers):

@@ -9,7 +9,7 @@ from thriftpy2.thrift import TMessageType
 
 from machinery.automaton.budget import REQUEST_BYTES, Account, busy
 from machinery.core.errors import Broken, MachineryError, OutcomeUnknown, Refused
-from machinery.core.steps import StaleSnapshot
+from machinery.core.steps import StaleSnapshot, caller
 from machinery.wire import codec
 from machinery.wire.framing import Header
 from machinery.wire.replies import UnknownMethod, error_reply
@@ -44,10 +44,12 @@ class Invocation:
     error: Exception | None = None
     # Whether the reply is an exception that the method does not declare.
     undeclared: bool = False
+    caller: str | None = None
 
     async def reply(self, account: Account, *, framed: bool) -> bytes:
         try:
             if self.method:
+                caller.set(self.caller)
                 budget = account.budget
                 lane = budget.waiting if self.waits else budget.lanes[id(self.subject), self.lane]
                 if lane.room > 0:

@@ -12,12 +12,14 @@ import logging
 import socket
 from collections import deque
 from collections.abc import Callable
-from typing import Protocol, cast
+from typing import cast
 
-from machinery.automaton.budget import REQUEST_BYTES, SMALL_BYTES, Account, Budget, busy, too_slow
+from machinery.access.door import Door, common_name
+from machinery.automaton.budget import REQUEST_BYTES, SMALL_BYTES, Account, busy, too_slow
 from machinery.automaton.invocation import Invocation
+from machinery.automaton.session import Service, Session
 from machinery.core.errors import Refused, Unavailable
-from machinery.wire.framing import Garbled, Header, MessageReader, TooLarge
+from machinery.wire.framing import Garbled, MessageReader, TooLarge
 
 log = logging.getLogger(__name__)
 
@@ -31,24 +33,20 @@ _TURN_BYTES = 100
 _LINGER_SECONDS = 5
 
 
-class Service(Protocol):
-    max_message_bytes: int
-    max_values: int
-    budget: Budget
-
-    def decode(self, header: Header, body: bytes) -> Invocation: ...
-
-
 class ThriftServer:
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, door: Door) -> None:
         self._service = service
+        self._door = door
         self._connections: set[_Connection] = set()
 
     async def start(self, listener: socket.socket) -> None:
         self._server = await asyncio.get_running_loop().create_server(
-            lambda: _Connection(self._service, self._connections.add, self._connections.discard),
+            lambda: _Connection(
+                self._service, self._door, self._connections.add, self._connections.discard
+            ),
             sock=listener,
             backlog=1024,
+            ssl=self._door.tls.context() if self._door.tls else None,
         )
 
     async def stop(self, grace_seconds: float) -> None:
@@ -64,10 +62,12 @@ class _Connection(asyncio.Protocol):
     def __init__(
         self,
         service: Service,
+        door: Door,
         opened: Callable[["_Connection"], None],
         closed: Callable[["_Connection"], None],
     ) -> None:
         self._service = service
+        self._door = door
         self._opened, self._closed = opened, closed
         self._loop = asyncio.get_running_loop()
         self._reader = MessageReader(service.max_message_bytes, None, service.max_values)
@@ -92,6 +92,10 @@ class _Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast("asyncio.Transport", transport)
         transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        peer = (transport.get_extra_info("peername") or ["unknown"])[0]
+        certificate = common_name(transport.get_extra_info("peercert"))
+        self._session = Session(self._service, self._door, peer, certificate)
+        self._reader.max_bytes = self._session.max_message_bytes
         self._opened(self)
 
     def connection_lost(self, error: Exception | None) -> None:
@@ -113,7 +117,7 @@ class _Connection(asyncio.Protocol):
     def eof_received(self) -> bool:
         self._input_ended = True
         self._flush()
-        return True
+        return self._door.tls is None  # TLS cannot be half closed
 
     def pause_writing(self) -> None:
         self._writable.clear()
@@ -144,7 +148,8 @@ class _Connection(asyncio.Protocol):
         room = self._has_room()
         try:
             for header, body in self._reader if room else ():
-                self._begin(self._service.decode(header, body), len(body))
+                self._begin(self._session.decode(header, body), len(body))
+                self._reader.max_bytes = self._session.max_message_bytes
                 if not (room := self._has_room()):
                     break
         except Garbled as error:
@@ -257,7 +262,8 @@ class _Connection(asyncio.Protocol):
         if self._input_ended:
             self._transport.close()
         elif self._discarding and not self._linger:
-            self._transport.write_eof()
+            if self._transport.can_write_eof():
+                self._transport.write_eof()
             self._linger = self._loop.call_later(_LINGER_SECONDS, self._transport.close)
 
     def _discard_input(self) -> None:
@@ -273,4 +279,7 @@ class _Connection(asyncio.Protocol):
         while self._waiting:
             self._waiting.pop().cancel()
         if isinstance(error, TooLarge):
-            self._begin(Invocation(error.header, error=Refused(str(error))), 0)
+            refusal = Invocation(error.header, error=Refused(str(error)))
+            self._begin(
+                refusal if self._session.identity else self._session.turn_away(error.header), 0
+            )

@@ -14,7 +14,7 @@ import shlex
 import socket
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, wraps
 from typing import Any
 
@@ -25,6 +25,7 @@ from machinery.cli import completion, output, values
 from machinery.cli.exits import Exit, Failure, code_of
 from machinery.client import Automaton, Client, WrongPort
 from machinery.client.conversation import CONNECT_TIMEOUT_S, Endpoint
+from machinery.core.credentials import Tls
 from machinery.core.errors import MachineryError
 
 JOBS = "jobs"
@@ -38,11 +39,13 @@ class Session:
     namespace: str
     as_json: bool
     timeout_s: float
+    token: str | None = field(repr=False)
+    tls: Tls | bool
 
     @cached_property
     def client(self) -> Client:
         self._knock()
-        client = Client(self.server, timeout=self.timeout_s)
+        client = Client(self.server, timeout=self.timeout_s, token=self.token, tls=self.tls)
         return click.get_current_context().with_resource(client)
 
     @cached_property
@@ -91,10 +94,21 @@ def connected(only: str | None = None) -> Callable[[Command], Command]:
         def run(
             server: str, as_json: bool, request_timeout: float, namespace: str = "", **given: Any
         ) -> None:
-            session = Session(server, only or namespace, as_json, request_timeout)
-            _run_to_the_end(lambda: command(session, **given))
+            token, tls, *files = (
+                given.pop(name) for name in ("token", "tls", "ca", "cert", "key_file")
+            )
 
-        for option in reversed([_SERVER, *([] if only else [_NAMESPACE]), _TIMEOUT, _JSON]):
+            def connect_and_run() -> None:
+                trust = Tls(*files) if any(files) else tls
+                command(
+                    Session(server, only or namespace, as_json, request_timeout, token, trust),
+                    **given,
+                )
+
+            _run_to_the_end(connect_and_run)
+
+        shared = [_SERVER, *([] if only else [_NAMESPACE]), _TIMEOUT, _JSON, *_CREDENTIALS]
+        for option in reversed(shared):
             option(run)
         return run
 
@@ -149,3 +163,12 @@ _TIMEOUT = click.option(
     help="How long one request may take, with its retries.",
 )
 _JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+_CREDENTIALS = [
+    click.option(
+        "--token", envvar="MACHINERY_TOKEN", help="Better in MACHINERY_TOKEN, out of others' sight."
+    ),
+    click.option("--tls", is_flag=True, envvar="MACHINERY_TLS", help="Connect by TLS."),
+    click.option("--ca", envvar="MACHINERY_CA", metavar="FILE", help="Use TLS, and trust this."),
+    click.option("--cert", envvar="MACHINERY_CERT", metavar="FILE", help="Your certificate."),
+    click.option("--cert-key", "key_file", envvar="MACHINERY_KEY", metavar="FILE", help="Its key."),
+]

@@ -18,12 +18,12 @@ def _options() -> list[click.Parameter]:
     # The node's own settings come last in the class, and are what most people look for.
     for name in sorted(configuration.FIELDS, key=lambda name: name not in Settings.__annotations__):
         default = getattr(Settings(), name)
-        repeatable = isinstance(default, dict)
+        repeatable = default in ({}, ())
         shown = ",".join(map(str, default)) if isinstance(default, tuple | dict) else str(default)
         options.append(
             click.Option(
                 [configuration.option(name)],
-                metavar="TEXT" if isinstance(default, str | dict) else "N",
+                metavar="TEXT" if repeatable or isinstance(default, str) else "N",
                 help=configuration.description(name) + (f"  [default: {shown}]" if shown else ""),
                 multiple=repeatable,
             )

@@ -12,6 +12,7 @@ from machinery.client.overview import OverviewOperations, WatchOperations
 from machinery.client.schedules import AsyncSchedules, Schedules
 from machinery.client.threads import ThreadTransport
 from machinery.core import options
+from machinery.core.credentials import Tls
 from machinery.core.options import Duration
 
 _MAX_NAMESPACE_CHARACTERS = 200
@@ -23,12 +24,21 @@ class Client(JobOperations, OverviewOperations, Follower):
     One client serves a whole application: it connects on first use, reconnects by itself, and is
     safe between threads and across a fork. `timeout`, in seconds or as a timedelta, bounds each
     request with its retries. A request that could take effect twice is never sent twice.
+
+    `token` is one of the server's access file. `tls` is True, or a `Tls` that names the files.
     """
 
-    def __init__(self, address: str = "127.0.0.1:9091", *, timeout: Duration = 30) -> None:
+    def __init__(
+        self,
+        address: str = "127.0.0.1:9091",
+        *,
+        timeout: Duration = 30,
+        token: str | None = None,
+        tls: Tls | bool = False,
+    ) -> None:
         super().__init__("jobs", _checked_timeout(timeout))
         self.address = address
-        self._transport = ThreadTransport(Endpoint(address))
+        self._transport = ThreadTransport(Endpoint(address, token, tls))
         self.schedules = Schedules(self._transport, self._timeout_s)
 
     def automaton(self, namespace: str) -> "Automaton":
@@ -56,10 +66,17 @@ class AsyncClient(JobOperations, OverviewOperations, AsyncFollower):
     Concurrent requests share one connection and, on the server, one commit.
     """
 
-    def __init__(self, address: str = "127.0.0.1:9091", *, timeout: Duration = 30) -> None:
+    def __init__(
+        self,
+        address: str = "127.0.0.1:9091",
+        *,
+        timeout: Duration = 30,
+        token: str | None = None,
+        tls: Tls | bool = False,
+    ) -> None:
         super().__init__("jobs", _checked_timeout(timeout))
         self.address = address
-        self._transport = LoopTransport(Endpoint(address))
+        self._transport = LoopTransport(Endpoint(address, token, tls))
         self.schedules = AsyncSchedules(self._transport, self._timeout_s)
 
     def automaton(self, namespace: str) -> "AsyncAutomaton":

@@ -10,12 +10,14 @@ accepts a connection with no server behind it, leaves no request in doubt.
 import logging
 import os
 import re
+import ssl
 from time import monotonic
 from typing import Any, Protocol
 
 from machinery.client.requests import STARTED, Namespace, Request, read_started
 from machinery.core import options
-from machinery.core.errors import MachineryError, OutcomeUnknown, Refused, Unavailable
+from machinery.core.credentials import Tls, checked_tls, checked_token
+from machinery.core.errors import Denied, MachineryError, OutcomeUnknown, Refused, Unavailable
 from machinery.wire.framing import Garbled, MessageReader
 from machinery.wire.idl import standard
 
@@ -26,8 +28,9 @@ CONNECT_TIMEOUT_S = 5.0
 # been quiet for this long gets no more requests.
 STALE_AFTER_S = 5.0
 
+_JOBS = Namespace("jobs")
 # No machine has this id, so the server answers without touching its store.
-_GREETING = Namespace("jobs").request("describe", standard.Reference(id="0"))
+_GREETING = _JOBS.request("describe", standard.Reference(id="0"))
 _LAST_SEQUENCE = 2**30
 _TOO_LARGE = re.compile(r"the message is larger than max_message_bytes \((\d+)\)")
 _HTTP2_SETTINGS = b"\x04\0\0\0\0\0"  # behind a frame's three bytes of length
@@ -47,13 +50,18 @@ class Waiter(Protocol):
 class Endpoint:
     """The server's address. It logs each outage once, however many requests run into it."""
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, token: str | None = None, tls: Tls | bool = False) -> None:
+        token, files = checked_token(token), checked_tls(tls)
+        self.greeting = _GREETING if token is None else _JOBS.request("authenticate", token)
+        self.tls = files.context() if files else None
         self.address = options.address(address, "127.0.0.1:9091")
         host, _, port = address.rpartition(":")
         self.host, self.port = host.strip("[]"), int(port)
         self.away = False
 
-    def unreachable(self, cause: Exception | str) -> Unavailable:
+    def unreachable(self, cause: Exception | str) -> MachineryError:
+        if isinstance(cause, ssl.SSLError) and not isinstance(cause, ssl.SSLEOFError):
+            return Denied(f"TLS with {self.address} failed: {_in_words(cause)}")
         error = Unavailable(f"cannot reach {self.address}: {_in_words(cause)}")
         if not self.away:
             self.away = True
@@ -78,7 +86,7 @@ class Conversation:
         return fresh and self.retired is None and self._sequence < _LAST_SEQUENCE
 
     def greeting(self) -> bytes:
-        return _GREETING.head + bytes(4) + _GREETING.body
+        return self._endpoint.greeting.head + bytes(4) + self._endpoint.greeting.body
 
     def frame(self, request: Request, waiter: Waiter) -> bytes:
         """Frames must be written in the order in which they were made."""
@@ -122,6 +130,10 @@ class Conversation:
 
     def end(self, cause: Exception | str) -> None:
         if not (self.greeted or self.retired):
+            # Either side hangs up on TLS that it did not expect, or on a certificate it rejects.
+            hint = "this client's certificate" if self._endpoint.tls else "whether it needs TLS"
+            if isinstance(cause, ConnectionResetError) or cause == "the server closed it":
+                cause = f"{_in_words(cause)} (check {hint})"
             self.retired = self._endpoint.unreachable(cause)
         self.retire("closed the connection")
         text = f"the connection to {self._endpoint.address} ended: {_in_words(cause)}"
@@ -153,7 +165,7 @@ class Conversation:
 
     def _take(self, sequence: int, kind: int, body: bytes) -> None:
         if sequence == 0:
-            self.greeted, self._endpoint.away = True, False
+            self._take_greeting(kind, body)
         elif entry := self.awaited.get(sequence):
             request = entry[0]
             try:
@@ -170,6 +182,16 @@ class Conversation:
                     self._discard_behind(sequence)
             self._answer(sequence, answer)
 
+    def _take_greeting(self, kind: int, body: bytes) -> None:
+        try:
+            self._endpoint.greeting.read(kind, body)
+        except Denied as error:
+            self.retired = Denied(f"{self._endpoint.address} said: {error}")
+            return
+        except MachineryError:
+            pass  # any other answer shows that a server is there
+        self.greeted, self._endpoint.away = True, False
+
     def _discard_behind(self, oversized: int) -> None:
         """The server reads nothing behind an oversized message, so that can all be sent again."""
         self.retire("stopped reading at an oversized request")
@@ -183,6 +205,9 @@ class Conversation:
 
 
 def _in_words(cause: Exception | str) -> str:
+    if isinstance(cause, ssl.SSLError):
+        reason = getattr(cause, "verify_message", None) or getattr(cause, "reason", None)
+        return str(reason or cause).replace("_", " ").lower()
     if isinstance(cause, OSError) and cause.errno:
         # asyncio puts a sentence of its own where the system's belongs.
         return (os.strerror(cause.errno) if cause.errno > 0 else str(cause.strerror)).lower()

@@ -143,7 +143,9 @@ class _Connection(asyncio.Protocol):
     async def _live(self, endpoint: Endpoint) -> None:
         try:
             async with asyncio.timeout(CONNECT_TIMEOUT_S):
-                await self.loop.create_connection(lambda: self, endpoint.host, endpoint.port)
+                await self.loop.create_connection(
+                    lambda: self, endpoint.host, endpoint.port, ssl=endpoint.tls
+                )
         except (OSError, UnicodeError) as error:
             self._end(error)
         else:

@@ -9,6 +9,7 @@ A forked child opens its own connection, and neither uses nor shuts down its par
 import os
 import select
 import socket
+import ssl
 import threading
 import weakref
 from contextlib import suppress
@@ -18,7 +19,9 @@ from typing import Any
 from machinery.client.conversation import CONNECT_TIMEOUT_S, Conversation, Endpoint
 from machinery.client.requests import Request
 
+# More than a TLS record, so that no read leaves decrypted bytes behind which poll cannot see.
 _READ_BYTES = 65_536
+_NOT_READY = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 _LONGEST_POLL_S = 3600  # poll takes 32 bits of milliseconds
 
 
@@ -100,6 +103,8 @@ class _Connection:
     def __init__(self, endpoint: Endpoint, deadline: float) -> None:
         timeout_s = min(max(_left(deadline), 0.001), CONNECT_TIMEOUT_S)
         self._socket = socket.create_connection((endpoint.host, endpoint.port), timeout_s)
+        if endpoint.tls:
+            self._socket = endpoint.tls.wrap_socket(self._socket, server_hostname=endpoint.host)
         self._release_socket = weakref.finalize(self, self._socket.close)
         self._release_socket.atexit = False  # an application's own exit hooks may still submit
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -201,8 +206,9 @@ class _Connection:
         rest = memoryview(frame)
         while rest:
             try:
-                rest = rest[self._socket.send(rest) :]
-            except BlockingIOError:
+                with self._lock:  # TLS cannot read and write at once
+                    rest = rest[self._socket.send(rest) :]
+            except _NOT_READY:
                 if not self._writable.poll(_left(deadline) * 1000):
                     raise TimeoutError from None
 
@@ -241,7 +247,7 @@ class _Connection:
                 self.conversation.receive(data)
             else:
                 self.conversation.end("the server closed it")
-        except BlockingIOError:
+        except _NOT_READY:
             pass
         except OSError as error:
             self.conversation.end(error)

@@ -9,6 +9,10 @@ class Refused(MachineryError):
     """The request is wrong. Nothing changed, and repeating it gets the same answer."""
 
 
+class Denied(Refused):
+    """The server does not know the caller, their role does not allow this, or TLS failed."""
+
+
 class Unavailable(MachineryError):
     """Something that the request needs is away. Nothing changed, so it is safe to retry."""
 

@@ -1,12 +1,16 @@
 """What goes into a step and what comes out. Times are Unix milliseconds."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from contextvars import ContextVar
 from time import time_ns
 from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 
 Clock = Callable[[], int]
+
+# The name of whoever made the request that is being served.
+caller: ContextVar[str | None] = ContextVar("caller", default=None)
 
 
 def wall_clock() -> int:
@@ -30,6 +34,7 @@ class Repair(Struct, frozen=True, gc=False):
     """Someone asks a failed machine to go on."""
 
     arg: bytes
+    by: str | None = None
 
 
 class Call(Struct, frozen=True, gc=False):
@@ -41,6 +46,7 @@ class Call(Struct, frozen=True, gc=False):
 
     body: object
     even_if_failed: bool = False
+    by: str | None = None
 
 
 class Notice(Struct, frozen=True, gc=False):

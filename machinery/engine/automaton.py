@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from machinery.core.errors import EventNotFound, MachineNotFound, Refused, Unavailable
-from machinery.core.steps import Call, Repair
+from machinery.core.steps import Call, Repair, caller
 from machinery.engine.courier import Courier
 from machinery.engine.engine import Engine, Started
 from machinery.engine.machine import Destroy, Machine
@@ -49,10 +49,10 @@ class Automaton(Watcher):
         return started
 
     async def call(self, machine_id: int, body: object, *, even_if_failed: bool = False) -> Any:
-        return await self._step(machine_id, Call(body, even_if_failed))
+        return await self._step(machine_id, Call(body, even_if_failed, caller.get()))
 
     async def repair(self, machine_id: int, argument: bytes) -> None:
-        await self._step(machine_id, Repair(argument))
+        await self._step(machine_id, Repair(argument, caller.get()))
 
     async def destroy(self, machine_id: int) -> None:
         await self._step(machine_id, Destroy())

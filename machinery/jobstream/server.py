@@ -11,11 +11,13 @@ from google.protobuf.message import DecodeError
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
+from machinery.access.door import Door
 from machinery.core.errors import Refused, Unavailable
 from machinery.engine.engine import Engine
 from machinery.jobstream.census import connected_workers
 from machinery.jobstream.dispatcher import Dispatcher
 from machinery.jobstream.extended import ExtendedStream
+from machinery.jobstream.listening import admit_worker, open_ports
 from machinery.jobstream.plain import PlainStream
 from machinery.jobstream.settings import StreamSettings
 from machinery.jobstream.stream import Context, Stream
@@ -36,7 +38,8 @@ for _module in (health_pb2, reflection_pb2):
 
 
 class StreamServer:
-    def __init__(self, engine: Engine, settings: StreamSettings) -> None:
+    def __init__(self, engine: Engine, settings: StreamSettings, door: Door) -> None:
+        self._door = door
         self.dispatcher = Dispatcher(engine)
         self._engine = engine
         self._settings = settings
@@ -67,8 +70,8 @@ class StreamServer:
         listed = [*_SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME]
         reflection.enable_server_reflection(listed, self._server, pool=messages.POOL)
 
-    async def start(self, address: str) -> None:
-        self._server.add_insecure_port(address)
+    async def start(self, address: str, certificate_address: str | None) -> None:
+        open_ports(self._server, self._door, address, certificate_address)
         await self._report_health()
         await self._server.start()
 
@@ -118,6 +121,7 @@ class StreamServer:
         async def serve(_requests: object, context: Context) -> None:
             stream_id = next(self._stream_ids) + (_EXTENDED_MARK if kind.extended else "")
             metadata = {key: str(value) for key, value in context.invocation_metadata() or ()}
+            await admit_worker(self._door, context, metadata.get("authorization"))
             client_id = metadata.get("client_id") or stream_id
             if len(client_id) > MAX_NAME_CHARS:
                 reason = f"client_id is longer than {MAX_NAME_CHARS} characters"

@@ -57,6 +57,9 @@ class Guard(Machine[Any]):
     def notice(self, state: Any, notice: Notice, now: int) -> Sequence[Event | Effect]:
         return self._as_stored("notice", self._machine.notice(state, notice, now))
 
+    def sign(self, event: Any, by: str) -> Any:
+        return self._as_stored("sign", [self._machine.sign(event, by)])[0]
+
     def refuse(self, reason: str) -> object:
         return self._machine.refuse(reason)
 

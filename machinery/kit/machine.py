@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from msgspec import Struct
 
@@ -69,6 +69,10 @@ class Machine(Generic[State]):
     def notice(self, state: State, notice: Notice, now: int) -> Sequence[Event | Effect]:
         """The events that follow from news of a machine that this one started."""
         return ()
+
+    def sign(self, event: Any, by: str) -> Event:
+        """An event of a call or a repair as it is to be stored, given who asked for that."""
+        return cast("Event", event)
 
     def refuse(self, reason: str) -> object:
         """The answer to a refused call. By default there is none, and the caller gets an error."""

@@ -35,9 +35,9 @@ class KitProcessor:
         machine = self._machine
         state = self._fold(memory) if type(memory) is History else memory
         events: Sequence[Any] = ()
-        response = fired = None
+        response = fired = by = None
         if type(stimulus) is Call:
-            body = stimulus.body
+            body, by = stimulus.body, stimulus.by
             try:
                 call = self._read_call(body) if type(body) is bytes else body
                 events, response = machine.call(state, call, now)
@@ -54,7 +54,9 @@ class KitProcessor:
         elif isinstance(stimulus, Notice):
             events = machine.notice(state, stimulus, now)
         elif isinstance(stimulus, Repair):
-            events = machine.repair(state, self._read_repair(stimulus.arg), now)
+            events, by = machine.repair(state, self._read_repair(stimulus.arg), now), stimulus.by
+        if by is not None:
+            events = [event if event.is_effect else machine.sign(event, by) for event in events]
         bodies, tag, effects = [], None, []
         try:
             for event in events:

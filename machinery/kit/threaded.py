@@ -27,7 +27,7 @@ class ThreadedProcessor:
         self, memory: Any, stimulus: Stimulus, now: int, snapshot_wanted: bool = False
     ) -> asyncio.Future[Outcome]:
         if isinstance(stimulus, Call):
-            stimulus = Call(json.as_bytes(stimulus.body))
+            stimulus = Call(json.as_bytes(stimulus.body), by=stimulus.by)
         loop = asyncio.get_running_loop()
         return loop.run_in_executor(self._pool, self._step, memory, stimulus, now, snapshot_wanted)
 

@@ -5,7 +5,6 @@ A key or value that is not understood stops start-up, and the error says where i
 
 import difflib
 import re
-import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
@@ -13,6 +12,7 @@ from typing import Any, Literal, get_args, get_origin
 import msgspec
 
 from machinery.core.errors import CannotStart
+from machinery.core.files import read_toml
 from machinery.server.settings import Settings
 
 PREFIX = "MACHINERY_"
@@ -20,7 +20,9 @@ FIELDS = {field.name: field for field in msgspec.structs.fields(Settings)}
 
 _PAIRS = {"processor": "NAME=TARGET", "retention": "NAME=PERIOD"}
 # Variables that belong to other commands.
-_NOT_SETTINGS = {"MACHINERY_CONFIG", "MACHINERY_SERVER"}
+_NOT_SETTINGS = {
+    PREFIX + name for name in ("CONFIG", "SERVER", "TOKEN", "TLS", "CA", "CERT", "KEY")
+}
 # What Kubernetes injects for a Service whose name begins with "machinery".
 _INJECTED_NAME = re.compile(r".*_(SERVICE_HOST|SERVICE_PORT(_.+)?|PORT_\d+_(TCP|UDP|SCTP)(_.+)?)")
 _INJECTED_PORT = re.compile(r".*_PORT=(tcp|udp|sctp)://.*")
@@ -53,12 +55,7 @@ def load_settings(
 
 
 def _from_file(file: Path) -> Iterator[tuple[str, Any]]:
-    try:
-        table = tomllib.loads(file.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise CannotStart(f"cannot read {file}: {error.strerror}") from None
-    except (ValueError, RecursionError) as error:
-        raise CannotStart(f"{file} is not TOML in UTF-8: {error}") from None
+    table = read_toml(file)
     for key, value in table.items():
         name = key.replace("-", "_")
         if name not in FIELDS:
@@ -86,14 +83,16 @@ def _convert(name: str, value: Any, source: str, *, from_text: bool) -> Any:
     if name in _PAIRS and not isinstance(value, dict):
         value = _pairs(value.split(",") if isinstance(value, str) else value, source, _PAIRS[name])
     elif isinstance(field.default, tuple) and not isinstance(value, list):
-        value = [part.strip() for part in value.split(",")] if from_text else [value]
+        text = ",".join(value) if isinstance(value, tuple) else value
+        value = [part.strip() for part in text.split(",") if text] if from_text else [value]
     elif choices(name) and isinstance(value, str):
         value = value.lower()
     try:
         return msgspec.convert(value, field.type, strict=not from_text)
     except (msgspec.ValidationError, UnicodeError) as error:
         reason = f"expected one of {', '.join(choices(name))}" if choices(name) else error
-        raise CannotStart(f"{source} cannot be {given!r}: {reason}") from None
+        shown = "this" if "://" in repr(given) else repr(given)  # a URL can hold a password
+        raise CannotStart(f"{source} cannot be {shown}: {reason}") from None
 
 
 def _pairs(items: Any, source: str, form: str) -> dict[str, str]:

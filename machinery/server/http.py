@@ -11,6 +11,8 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse
 from starlette.routing import Route
 
+from machinery.access.door import Door
+from machinery.access.http import Gatekeeper
 from machinery.server.origins import SameOrigin
 
 
@@ -27,11 +29,13 @@ def health_routes(problem: Callable[[], str | None]) -> list[Route]:
 
 class HttpServer(uvicorn.Server):
     def __init__(
-        self, routes: list[Route], grace_seconds: int, allowed_hosts: Iterable[str]
+        self, routes: list[Route], door: Door, grace_seconds: int, allowed_hosts: Iterable[str]
     ) -> None:
         super().__init__(
             uvicorn.Config(
-                SameOrigin(Starlette(routes=routes), allowed_hosts),
+                SameOrigin(Gatekeeper(Starlette(routes=routes), door), allowed_hosts),
+                ssl_certfile=door.tls.certificate if door.tls else None,
+                ssl_keyfile=door.tls.key if door.tls else None,
                 lifespan="off",
                 ws="none",
                 log_config=None,

@@ -19,8 +19,9 @@ from machinery.engine.engine import Engine
 from machinery.jobstream.census import connected_workers
 from machinery.jobstream.server import StreamServer
 from machinery.server.http import HttpServer, health_routes
+from machinery.server.listeners import doors_of, open_listeners
 from machinery.server.metrics import Metrics
-from machinery.server.process import address_of, listen
+from machinery.server.process import address_of
 from machinery.server.processors import open_processors
 from machinery.server.retention import Retention, read_periods
 from machinery.server.settings import JOBS, Settings
@@ -86,12 +87,9 @@ async def run_node(settings: Settings, clock: Clock | None = None) -> AsyncItera
     async with AsyncExitStack() as stack:
         processors = await stack.enter_async_context(open_processors(settings, lambda: now()))
         periods = read_periods(settings.retention, processors)
-        listeners = {}
-        for name in ("grpc", "thrift", "http"):
-            host = getattr(settings, f"{name}_host") or settings.host
-            port = getattr(settings, f"{name}_port")
-            listeners[name] = stack.enter_context(listen(host, port, f"--{name}-port"))
-            node.addresses[name] = address_of(listeners[name])
+        listeners = open_listeners(settings, stack)
+        node.addresses = {name: address_of(it) for name, it in listeners.items()}
+        doors = doors_of(listeners, settings)
         store = await open_store(settings.database, settings.listen_database)
         stack.push_async_callback(store.close)
         await stack.enter_async_context(node._background(store.run()))
@@ -121,7 +119,7 @@ async def run_node(settings: Settings, clock: Clock | None = None) -> AsyncItera
             retention = Retention(node.automata[name].engine, kept)
             await stack.enter_async_context(node._background(retention.run()))
 
-        node.streams = StreamServer(node.automata[JOBS].engine, settings)
+        node.streams = StreamServer(node.automata[JOBS].engine, settings, doors["grpc"])
         service = AutomatonService(
             node.automata,
             settings.default_namespace,
@@ -139,17 +137,20 @@ async def run_node(settings: Settings, clock: Clock | None = None) -> AsyncItera
         routes.append(Metrics(node.automata, node.streams.dispatcher).route)
         console = Console(Site(node.automata, settings.default_namespace, node.streams.dispatcher))
         await stack.enter_async_context(node._background(console.run()))
-        http = HttpServer([*routes, *console.routes()], _GRACE_SECONDS, settings.http_allowed_hosts)
+        http = HttpServer(
+            [*routes, *console.routes()], doors["http"], _GRACE_SECONDS, settings.http_allowed_hosts
+        )
         http.start(listeners["http"])
         stack.push_async_callback(http.stop)
 
-        thrift = ThriftServer(service)
+        thrift = ThriftServer(service, doors["thrift"])
         await thrift.start(listeners["thrift"])
         stack.push_async_callback(thrift.stop, _GRACE_SECONDS)
         stack.callback(service.end_waits)
 
-        listeners["grpc"].close()  # gRPC binds for itself, but could not say why it failed to
-        await node.streams.start(node.addresses["grpc"])
+        for name in listeners.keys() - {"thrift", "http"}:
+            listeners[name].close()  # gRPC binds for itself, but could not say why it failed to
+        await node.streams.start(node.addresses["grpc"], node.addresses.get("grpc-certificate"))
         stack.push_async_callback(node.streams.stop)
         await stack.enter_async_context(node._background(node.streams.patrol()))
 

@@ -28,6 +28,19 @@ class Settings(StreamSettings, frozen=True, kw_only=True):
     grpc_port: Annotated[Port, Meta(description="The port for workers; 0 picks one.")] = 9090
     thrift_port: Annotated[Port, Meta(description="The port for Thrift clients.")] = 9091
     http_port: Annotated[Port, Meta(description="The port for HTTP.")] = 8022
+    access_file: Annotated[
+        str, Meta(description="A TOML file of who may connect, and in which role.")
+    ] = ""
+    insecure: Annotated[
+        tuple[Literal["grpc", "thrift", "http"], ...],
+        Meta(description="A listener that lets anyone in: grpc, thrift or http. Repeatable."),
+    ] = ()
+    tls_cert: Annotated[str, Meta(description="The certificate chain of all listeners.")] = ""
+    tls_key: Annotated[str, Meta(description="The key of that certificate.")] = ""
+    tls_client_ca: Annotated[str, Meta(description="Who signs clients' certificates.")] = ""
+    grpc_certificate_port: Annotated[
+        int, Meta(ge=-1, le=65535, description="A second port, for workers with certificates.")
+    ] = -1
     http_allowed_hosts: Annotated[
         tuple[str, ...], Meta(description="DNS names that the console and metrics answer to.")
     ] = ()

@@ -61,7 +61,7 @@ class MessageReader:
         self.header: Header | None = None
         self._max_values = max_values
         self._unwanted = 0
-        self._max_bytes = max_bytes
+        self.max_bytes = max_bytes
         self._data = bytearray()
         self._needed = 1
         self._scanner = self._scan()
@@ -103,16 +103,16 @@ class MessageReader:
             start = 4 if self.framed else 0
             if len(data) < start:
                 yield start
-            limit = start + _length_at(data)[0] if self.framed else self._max_bytes
+            limit = start + _length_at(data)[0] if self.framed else self.max_bytes
             header, body = yield from _header(data, start, limit)
-            if limit > start + self._max_bytes:
-                raise TooLarge(header, self._max_bytes)
+            if limit > start + self.max_bytes:
+                raise TooLarge(header, self.max_bytes)
             self.header = header
             for end in self._needs(header, body):
                 if end > limit:
                     if self.framed:
                         raise Garbled("a message runs past the end of its frame")
-                    raise TooLarge(header, self._max_bytes)
+                    raise TooLarge(header, self.max_bytes)
                 if end > len(data):
                     yield end
             if self.framed and end != limit:

@@ -6,6 +6,7 @@ from thriftpy2.thrift import TApplicationException, TMessageType
 
 from machinery.core.errors import (
     Broken,
+    Denied,
     EventNotFound,
     MachineFailed,
     MachineNotFound,
@@ -24,6 +25,7 @@ class UnknownMethod(Refused):
 
 
 _ERROR_CLASSES: dict[int, type[MachineryError]] = {
+    extended.ErrorClass.DENIED: Denied,
     extended.ErrorClass.REFUSED: Refused,
     extended.ErrorClass.UNAVAILABLE: Unavailable,
     extended.ErrorClass.OUTCOME_UNKNOWN: OutcomeUnknown,

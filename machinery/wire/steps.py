@@ -65,7 +65,8 @@ def arguments_to_wire(history: History, stimulus: Stimulus, now: int, snapshot_w
     events = list(map(standard.Event, range(first, first + len(history.bodies)), history.bodies))
     match stimulus:
         case Call():
-            return standard.CallArgs(json.as_bytes(stimulus.body), events, now, snapshot_wanted)
+            body = json.as_bytes(stimulus.body)
+            return standard.CallArgs(body, events, now, snapshot_wanted, stimulus.by)
         case Init():
             signal = standard.Signal(init=standard.InitSignal(str(stimulus.id), stimulus.arg))
         case Timeout():
@@ -77,7 +78,7 @@ def arguments_to_wire(history: History, stimulus: Stimulus, now: int, snapshot_w
                 name, what, _id_to_wire(machine_id), state, reason, event
             )
             signal = standard.Signal(notice=notice)
-    return standard.SignalArgs(signal, events, now, snapshot_wanted)
+    return standard.SignalArgs(signal, events, now, snapshot_wanted, getattr(stimulus, "by", None))
 
 
 def arguments_from_wire(args: Any, snapshot: Any) -> tuple[History, Stimulus]:
@@ -86,7 +87,7 @@ def arguments_from_wire(args: Any, snapshot: Any) -> tuple[History, Stimulus]:
         snapshot and Snapshot(0, snapshot.version, snapshot.body),
     )
     if isinstance(args, standard.CallArgs):
-        return history, Call(args.call)
+        return history, Call(args.call, by=args.caller)
     if init := args.signal.init:
         if (machine_id := id_from_wire(init.id)) is None:
             raise Refused("the id of a kit machine must be a number")
@@ -96,7 +97,7 @@ def arguments_from_wire(args: Any, snapshot: Any) -> tuple[History, Stimulus]:
     if notice := args.signal.notice:
         texts = (notice.state or "", notice.reason or "", notice.event or b"")
         return history, Notice(notice.name, notice.what, id_from_wire(notice.id), *texts)
-    return history, Repair(args.signal.repair.arg or b"")
+    return history, Repair(args.signal.repair.arg or b"", args.caller)
 
 
 def result_to_wire(result_type: Any, outcome: Outcome | Refused) -> Any:

@@ -26,6 +26,7 @@ log = logging.getLogger("machinery.worker")
 
 _MAX_NAME_CHARACTERS = 200
 _PROBE_TIMEOUT_S = 1
+_DENIALS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED)
 _REMINDER_INTERVAL_S = 60
 
 
@@ -38,6 +39,7 @@ class Link:
     def __init__(self, ledger: Ledger, settings: Settings) -> None:
         self.stream: Stream | None = None  # guarded by the ledger's lock
         self.error: CannotStart | None = None
+        self._denied = False
         self._ledger = ledger
         self._settings = settings
         # Locks belong to the id, so each run needs its own and keeps it across streams.
@@ -72,6 +74,9 @@ class Link:
                 # A server that ends each stream at once must not be hammered either.
                 if now - began_at > MAX_RECONNECT_PAUSE_S:
                     attempt = 0
+            elif not ever_connected and self._denied:
+                self.error = CannotStart(f"{address} turned the worker away: {reason}")
+                return
             elif not ever_connected and _speaks_thrift(address):
                 self.error = CannotStart(
                     f"{address} is the server's Thrift port, which is for clients;"
@@ -104,6 +109,7 @@ class Link:
             finally:
                 with self._ledger.lock:
                     self.stream = None
+            self._denied = code in _DENIALS
             if code != grpc.StatusCode.UNIMPLEMENTED:
                 return stream.established, None if stream.leaving else reason
             if not extended or protocol == "extended":

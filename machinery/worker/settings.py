@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias, get_args
 
+from machinery.core.credentials import Tls
 from machinery.core.options import DAY_S, Duration, seconds
 
 Protocol: TypeAlias = Literal["auto", "extended", "jobstream"]
@@ -26,6 +27,8 @@ class Settings:
     grace_period_s: float
     reconnect_backoff: Backoff
     protocol: Protocol
+    token: str | None = field(repr=False)
+    tls: Tls | None
 
 
 def lock_seconds(option: str, value: Duration) -> float:

@@ -9,6 +9,7 @@ import logging
 import re
 import threading
 from collections.abc import Iterator
+from pathlib import Path
 from time import monotonic
 from typing import Any
 
@@ -34,6 +35,17 @@ _CHANNEL_OPTIONS = (
 )
 
 
+def _channel(settings: Settings) -> grpc.Channel:
+    if (tls := settings.tls) is None:
+        return grpc.insecure_channel(settings.address, _CHANNEL_OPTIONS)
+    # Read for each connection, so that renewed files take effect without a restart.
+    ca, key, chain = (
+        Path(it).read_bytes() if it else None for it in (tls.ca, tls.key, tls.certificate)
+    )
+    credentials = grpc.ssl_channel_credentials(ca, key, chain)
+    return grpc.secure_channel(settings.address, credentials, _CHANNEL_OPTIONS)
+
+
 class Stream:
     def __init__(self, ledger: Ledger, settings: Settings, client_id: str, extended: bool) -> None:
         self.extended = extended
@@ -42,7 +54,9 @@ class Stream:
         self.leaving = False
         self._ledger = ledger
         self._settings = settings
-        self._metadata = (("client_id", client_id),)
+        self._metadata: tuple[tuple[str, str], ...] = (("client_id", client_id),)
+        if settings.token is not None:
+            self._metadata += (("authorization", f"Bearer {settings.token}"),)
         self._news = threading.Event()
         self._call: Any = None
         self._ended: str | None = None
@@ -57,7 +71,7 @@ class Stream:
         """Blocks for the life of the stream, and says why it ended."""
         max_bytes = None
         try:
-            with grpc.insecure_channel(self._settings.address, _CHANNEL_OPTIONS) as channel:
+            with _channel(self._settings) as channel:
                 for responses in self._open(channel):
                     self._receive(responses)
         except grpc.RpcError as error:

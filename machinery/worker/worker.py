@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import Self, TypedDict, TypeVar, Unpack
 
 from machinery.core import options
+from machinery.core.credentials import Tls, checked_tls, checked_token
 from machinery.core.errors import Unavailable
 from machinery.core.options import Duration
 from machinery.worker import settings
@@ -66,6 +67,8 @@ class Worker:
         reconnect_backoff: Backoff = jittered_backoff,
         grace_period: Duration = 25,
         protocol: Protocol = "auto",
+        token: str | None = None,
+        tls: Tls | bool = False,
     ) -> None:
         if max_active_jobs is not None:
             options.whole("max_active_jobs", max_active_jobs, 1)
@@ -78,6 +81,8 @@ class Worker:
             grace_period_s=options.seconds("grace_period", grace_period),
             reconnect_backoff=settings.checked_backoff(reconnect_backoff),
             protocol=settings.checked_protocol(protocol),
+            token=checked_token(token),
+            tls=checked_tls(tls),
         )
         self.jobs = JobClient(self._request)
         self._lock_duration_s = settings.lock_seconds("lock_duration", lock_duration)

@@ -80,6 +80,7 @@ class RetriesUpdated(JobEvent, frozen=True):
 
 class Completed(JobEvent, frozen=True):
     variables: Raw
+    by: str | None = None
 
 
 class Caught(JobEvent, frozen=True):
@@ -90,7 +91,7 @@ class Caught(JobEvent, frozen=True):
 
 
 class Cancelled(JobEvent, frozen=True):
-    pass
+    by: str | None = None
 
 
 class Incident(JobEvent, frozen=True):
@@ -103,6 +104,7 @@ class Incident(JobEvent, frozen=True):
 class Repaired(JobEvent, frozen=True):
     retries: int
     run_at: int | None = None
+    by: str | None = None
 
 
 AnyEvent = (

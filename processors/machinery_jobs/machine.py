@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from machinery.kit import Event, Label, Machine, Once, Timeout
 from machinery_jobs import calls, events, inputs, locks, reports, state
 from machinery_jobs.calls import Code, refusal
@@ -81,6 +83,10 @@ class Jobs(Machine[Job]):
 
     def repair(self, job: Job, arg: calls.RepairArgument, now: int) -> Sequence[events.AnyEvent]:
         return inputs.repair(job, arg, now, self._settings)
+
+    def sign(self, event: events.AnyEvent, by: str) -> events.AnyEvent:
+        signed = isinstance(event, events.Cancelled | events.Repaired | events.Completed)
+        return replace(event, by=by) if signed else event
 
     def refuse(self, reason: str) -> calls.Answer:
         return refusal(Code.INVALID_REQUEST, reason)

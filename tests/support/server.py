@@ -39,7 +39,9 @@ class Server:
 
         def ready():
             assert self.process.poll() is None, self.log
-            return re.search(r"ready: grpc (\S+), thrift (\S+), http (\S+)\n", self.log[seen:])
+            return re.search(
+                r"ready: grpc (\S+), thrift (\S+), http ([^,\s]+)[,\n]", self.log[seen:]
+            )
 
         self.grpc, self.thrift, self.http = eventually(ready).groups()
         for name in LISTENERS:

@@ -1,0 +1,63 @@
+"""Binds the node's ports and works out what each demands. None opens to a network by accident."""
+
+import ipaddress
+import logging
+import socket
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from machinery.access.door import Door, ServerTls
+from machinery.access.identities import Identities
+from machinery.core.errors import CannotStart
+from machinery.server.process import listen
+from machinery.server.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_NAMES = ("grpc", "thrift", "http")
+
+
+def open_listeners(settings: Settings, stack: AsyncExitStack) -> dict[str, socket.socket]:
+    ports = {name: getattr(settings, f"{name}_port") for name in _NAMES}
+    if settings.grpc_certificate_port >= 0:
+        ports["grpc-certificate"] = settings.grpc_certificate_port
+    listeners = {}
+    for name, port in ports.items():
+        host = getattr(settings, f"{name.partition('-')[0]}_host") or settings.host
+        listeners[name] = stack.enter_context(listen(host, port, f"--{name}-port"))
+    return listeners
+
+
+def is_loopback(listener: socket.socket) -> bool:
+    return ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+
+
+def doors_of(listeners: dict[str, socket.socket], settings: Settings) -> dict[str, Door]:
+    tls = _tls(settings)
+    identities = Identities.read(Path(settings.access_file)) if settings.access_file else None
+    if identities and identities.with_certificates() and not settings.tls_client_ca:
+        raise CannotStart(f"{settings.access_file} names certificates, which needs --tls-client-ca")
+    guarded = [name for name in _NAMES if name not in settings.insecure]
+    if exposed := [name for name in guarded if not is_loopback(listeners[name])]:
+        if identities is None:
+            waivers = " ".join(f"--insecure {name}" for name in exposed)
+            raise CannotStart(
+                f"anyone on the network could use {', '.join(exposed)};"
+                f" give an --access-file, or allow that with {waivers}"
+            )
+        if tls is None:
+            log.warning("tokens reach this node unencrypted, unless a proxy adds TLS")
+    return {name: Door(identities if name in guarded else None, tls) for name in _NAMES}
+
+
+def _tls(settings: Settings) -> ServerTls | None:
+    certificate, key, client_ca = settings.tls_cert, settings.tls_key, settings.tls_client_ca
+    if bool(certificate) != bool(key):
+        raise CannotStart("--tls-cert and --tls-key go together")
+    if client_ca and not (certificate and settings.access_file):
+        raise CannotStart("--tls-client-ca needs --tls-cert, and an --access-file to give roles")
+    if not certificate:
+        return None
+    tls = ServerTls(Path(certificate), Path(key), Path(client_ca) if client_ca else None)
+    tls.context()
+    return tls
