@@ -1,13 +1,19 @@
 PYTHON ?= python3
 VENV := .venv
 
-.PHONY: run test lint generate bench bench-docs
+.PHONY: run test fuzz kill-rounds lint generate bench bench-docs
 
 run: $(VENV)/installed-run
 	$(VENV)/bin/machinery serve $(ARGS)
 
 test: $(VENV)/installed-test
 	$(VENV)/bin/pytest $(ARGS)
+
+fuzz: $(VENV)/installed-test
+	$(VENV)/bin/python -m tests.fuzz $(ARGS)
+
+kill-rounds: $(VENV)/installed-test
+	KILL_ROUNDS=200 $(VENV)/bin/pytest -s tests/durability/test_rounds.py $(ARGS)
 
 lint: $(VENV)/installed-dev
 	$(VENV)/bin/ruff check
