@@ -35,7 +35,8 @@ def completion(shell: str) -> None:
 
 def _from_server(names: Callable[[Automaton], Iterable[str]]) -> Completer:
     def complete(ctx: click.Context, param: click.Parameter, begun: str) -> list[str]:
-        logging.getLogger("machinery.client").disabled = True  # it would write into the prompt
+        # Without a handler, news of an outage would be written into the prompt.
+        logging.getLogger("machinery.client").addHandler(logging.NullHandler())
         try:
             with Client(ctx.params.get("server") or "", timeout=_PATIENCE_S) as client:
                 found = set(names(client.automaton(ctx.params.get("namespace") or "jobs")))

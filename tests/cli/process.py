@@ -5,10 +5,19 @@ import pty
 import select
 import signal
 import subprocess
+import sys
 from contextlib import suppress
 
-from tests.support.server import MACHINERY
 from tests.support.waiting import PATIENCE_SECONDS, eventually
+
+# Tests that run in the background ignore SIGINT, and a child inherits that. A `preexec_fn` cannot
+# undo it, since running Python after a fork is not safe beside gRPC's threads.
+_LAUNCHER = """
+import signal
+from machinery.cli import main
+signal.signal(signal.SIGINT, signal.default_int_handler)
+main()
+"""
 
 
 class Process:
@@ -18,12 +27,10 @@ class Process:
         self._ours, theirs = pty.openpty() if terminal else os.pipe()
         self._written = b""
         self._process = subprocess.Popen(
-            [*MACHINERY, *words],
+            [sys.executable, "-c", _LAUNCHER, *words],
             stdin=theirs if terminal else subprocess.DEVNULL,
             stdout=theirs,
             stderr=theirs,
-            # A test run in the background ignores SIGINT, and a child would inherit that.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         os.close(theirs)
 

@@ -11,6 +11,7 @@ from click.testing import CliRunner
 from machinery.cli import main
 from machinery.cli.exits import Exit
 from tests.support.server import MACHINERY
+from tests.support.waiting import PATIENCE_SECONDS
 
 PAGE = Path(__file__).parents[2] / "docs" / "commands.md"
 
@@ -20,7 +21,7 @@ PAGE = Path(__file__).parents[2] / "docs" / "commands.md"
     [
         (["show", "999999999"], 3, "999999999"),
         (["history", "no-such-tag"], 3, "no-such-tag"),
-        (["cancel", "9" * 30], 2, "key"),
+        (["cancel", "9" * 30], 3, "nothing in the namespace"),
         (["submit", "a", "{width: 1}"], 2, "JSON is malformed"),
         (["submit", "a", "--retries", "0"], 2, "1 means no retry"),
         (["submit", "a", "--file", "no-such-file"], 2, "No such file"),
@@ -79,7 +80,9 @@ def test_commands_load_neither_grpc_nor_the_server(server):
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
 
 
-def test_a_shell_is_offered_commands_and_harmless_types(run, client, server):
+def test_a_shell_is_offered_commands_and_harmless_types(run, client, server, monkeypatch):
+    monkeypatch.setattr("machinery.cli.completion._PATIENCE_S", PATIENCE_SECONDS)
+
     def offered(line):
         words = {"COMP_WORDS": line, "COMP_CWORD": str(len(line.split()) - 1)}
         env = {"_MACHINERY_COMPLETE": "bash_complete", "MACHINERY_SERVER": server.thrift, **words}

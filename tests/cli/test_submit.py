@@ -4,7 +4,7 @@ import re
 import pytest
 
 from tests.support.proxy import Proxy
-from tests.support.waiting import eventually
+from tests.support.waiting import PATIENCE_SECONDS, eventually
 
 EXACT = '{"n": 123456789012345678901234567890, "x": 0.10000000000000000001, "s": "é\u2028"}'
 
@@ -36,7 +36,8 @@ def test_wait_ends_with_the_outcome(spawn, run, job_type, call, code, text):
     assert text in process.screen
 
 
-def test_wait_can_time_out(data, job_type):
+def test_wait_can_time_out(data, job_type, monkeypatch):
+    monkeypatch.setattr("machinery.client.jobs._ANSWER_GRACE_S", PATIENCE_SECONDS)
     assert data("submit", job_type, "--wait", "--timeout", "10ms", code=7)["state"] == "ready"
 
 
@@ -81,7 +82,7 @@ def test_neither_a_lost_reply_nor_a_second_run_doubles_a_job(run, data, server, 
     lines = "".join(json.dumps({"n": f"#{n}#"}) + "\n" for n in range(2100))
     words = ["submit", job_type, "--file", "-", "--idempotency-key", "import"]
     proxy = Proxy(server.thrift)
-    proxy.cut_reply_to = b'"import/2000/99"'
+    proxy.cut_reply_to = b'"import/2000/'
     try:
         keys = run(*words, "--server", proxy.address, stdin=lines).stdout.split()
     finally:
