@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager, closing
 
 import uvloop
 
+from machinery.access.door import Door
 from machinery.automaton.budget import Budget
 from machinery.automaton.invocation import Methods
 from machinery.automaton.tcp import ThriftServer
@@ -51,7 +52,7 @@ def request(call, wait_ms=0, sequence=0):
 async def serving():
     service, listener = Echo(), socket.create_server(("127.0.0.1", 0))
     address = f"127.0.0.1:{listener.getsockname()[1]}"
-    server = ThriftServer(service)
+    server = ThriftServer(service, Door())
     await server.start(listener)
     with closing(raw.Connection(address)) as client, closing(raw.Connection(address)) as other:
 
