@@ -14,9 +14,18 @@ import pytest
 from tests.support.postgres import Postgres
 
 # They use no store, bring their own, or add nothing about it to what the other folders show.
-_FIRST_RUN_ONLY = {"benchmarks", "cluster", "docs", "interop", "jobs", "simulation", "testing"}
+_FIRST_RUN_ONLY = {
+    "benchmarks",
+    "cluster",
+    "docs",
+    "fuzz",
+    "interop",
+    "jobs",
+    "simulation",
+    "testing",
+}
 # Parameters that repeat a test with its processor, or its client, in another place.
-_REPEATS = {"kind": ("buffered", "http"), "framed": (True,)}
+_REPEATS = {"placement": ("remote",), "kind": ("buffered", "http"), "framed": (True,)}
 
 _numbers = itertools.count(1)
 _cluster = None
