@@ -21,6 +21,7 @@ _FIRST_RUN_ONLY = {
     "fuzz",
     "interop",
     "jobs",
+    "releases",
     "simulation",
     "testing",
 }
