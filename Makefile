@@ -1,13 +1,16 @@
 PYTHON ?= python3
 VENV := .venv
 
-.PHONY: run test fuzz kill-rounds lint generate bench bench-docs
+.PHONY: run test fuzz kill-rounds soak lint generate bench bench-docs
 
 run: $(VENV)/installed-run
 	$(VENV)/bin/machinery serve $(ARGS)
 
 test: $(VENV)/installed-test
 	$(VENV)/bin/pytest $(ARGS)
+
+soak: $(VENV)/installed-test
+	$(VENV)/bin/python -m tests.simulation $(ARGS)
 
 fuzz: $(VENV)/installed-test
 	$(VENV)/bin/python -m tests.fuzz $(ARGS)
