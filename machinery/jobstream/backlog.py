@@ -124,7 +124,12 @@ class Backlog(Watcher):
     async def _start_over(self) -> None:
         """Finds the jobs that no news told of, and those that another node took and left."""
         self._lanes_in_doubt = False
-        for count in await self._engine.store.counts(self._engine.namespace, READY):
+        try:
+            counts = await self._engine.store.counts(self._engine.namespace, READY)
+        except Unavailable:
+            self._lanes_in_doubt = True
+            raise
+        for count in counts:
             if topic := self._topics.get(count.group):
                 for lane in (topic.suspects, topic.others):
                     lane.cursor = lane.start

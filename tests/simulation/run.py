@@ -63,12 +63,16 @@ class Run:
             for n in range(choice([1, 2, 3]))
         ]
 
-    async def play(self):
-        world, db = self.world, self.host.disk.db
-        db.executemany("INSERT INTO namespaces (name, id) VALUES (?, ?)", NAMESPACES.items())
+    def open(self):
+        sql = "INSERT INTO namespaces (name, id) VALUES (?, ?)"
+        self.host.disk.executemany(sql, NAMESPACES.items())
         self.host.boot()
         for worker in self.workers:
-            world.spawn(worker.run(), self.tasks)
+            self.world.spawn(worker.run(), self.tasks)
+
+    async def play(self):
+        world, db = self.world, self.host.disk.db
+        self.open()
         longest_gap = world.random.choice([0.02, 0.15, 0.6])
         for move in range(1, _MOVES + 1):
             await world.pause(longest_gap)
