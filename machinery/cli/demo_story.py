@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import signal
 import tempfile
 from contextlib import AsyncExitStack, suppress
 from decimal import Decimal
@@ -15,7 +16,8 @@ from msgspec.structs import replace
 from rich.console import Console
 from rich.text import Text
 
-from machinery.cli.demo_shop import Payment, Shop
+from machinery.cli.demo_shop import STORY_ORDER, Payment, Shop
+from machinery.cli.demo_traffic import STRANDED, keep_busy, set_the_scene
 from machinery.client import AsyncClient, ResultTimeout
 from machinery.core.steps import wall_clock
 from machinery.server.node import run_node
@@ -29,12 +31,19 @@ _COLOURS = {"completed": "green", "failed": "yellow", "incident": "bold red", "r
 def tell() -> None:
     # The story shows each failure, so the log need not show it again.
     logging.getLogger("machinery").setLevel(logging.ERROR)
-    with tempfile.TemporaryDirectory(prefix="machinery-demo-") as directory:
+    with (
+        tempfile.TemporaryDirectory(prefix="machinery-demo-") as directory,
+        suppress(asyncio.CancelledError),
+    ):
         database = str(Path(directory, "demo.db"))
         uvloop.run(_run(Settings(database=database, grpc_port=0, thrift_port=0, http_port=0)))
 
 
 async def _run(settings: Settings) -> None:
+    demo = asyncio.current_task()
+    assert demo
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, demo.cancel)
     async with AsyncExitStack() as server:
         addresses = (await server.enter_async_context(run_node(settings))).addresses
         ports: dict[str, Any] = {
@@ -49,7 +58,9 @@ async def _run(settings: Settings) -> None:
             await story.incident()
             await story.restart(shop, server, replace(settings, **ports))
             await story.batch()
-            story.close()
+            await story.outage(shop)
+            story.hand_over(addresses)
+            await keep_busy(client)
 
 
 class _Story:
@@ -72,7 +83,7 @@ class _Story:
     async def retry(self) -> None:
         await self._chapter("A job fails, and is retried", "The payment gateway has a bad moment.")
         self._code('client.submit("charge_card", payment, retry_backoff=[0.5, 1])')
-        payment = Payment("A-1042", Decimal("49.95"))
+        payment = Payment(STORY_ORDER, Decimal("49.95"))
         await self._follow(
             await self._client.submit("charge_card", payment, retry_backoff=[0.5, 1])
         )
@@ -115,8 +126,18 @@ class _Story:
         took = f"{len(results):,} jobs in {monotonic() - began:.2f} s, each with its history"
         self._line(wall_clock(), "completed", took, _COLOURS["completed"])
 
-    def close(self) -> None:
-        self._console.print("\nNext, run [bold]machinery serve[/] and the job in the README.\n")
+    async def outage(self, shop: Shop) -> None:
+        await self._chapter("Your turn", "The warehouse goes down, and comes back too late.")
+        await set_the_scene(self._client)
+        shop.warehouse_is_down = False
+        self._line(
+            wall_clock(), "incidents", f"{STRANDED} jobs of sync_stock", _COLOURS["incident"]
+        )
+
+    def hand_over(self, addresses: dict[str, str]) -> None:
+        self._console.print("\nSee why they failed, and repair them all at once, in the console:")
+        self._console.print(Text(f"\n   http://{addresses['http']}/\n", "bold blue"))
+        self._console.print("The shop keeps taking orders until you press Ctrl-C.\n")
 
     async def _chapter(self, title: str, setting: str) -> None:
         await self._pause()

@@ -75,10 +75,13 @@ class Activity:
         self.began_at = time.time()
 
     async def run(self) -> None:
+        exchanged = 0
         while True:
             self._count_own()
             with suppress(MachineryError):
-                if self._store.shared and int(time.time()) % _EXCHANGE_SECONDS == 0:
+                turn = int(time.time() // _EXCHANGE_SECONDS)
+                if self._store.shared and turn != exchanged:
+                    exchanged = turn
                     await self._count_others()
                 if not self._sizes or time.monotonic() - self._sizes[-1][0] >= _SIZE_SECONDS:
                     self._sizes.append((time.monotonic(), await self._store.size()))

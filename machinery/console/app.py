@@ -58,11 +58,11 @@ class Console:
             site = self._site
             visit = Visit(site, request, self._sections, section, site.default_namespace)
             try:
+                if method == "POST":
+                    await visit.read_form()
                 if (namespace := visit.text("namespace") or visit.namespace) not in site.automata:
                     raise MachineNotFound(f"there is no namespace {namespace}")
                 visit.namespace = namespace
-                if method == "POST":
-                    await visit.read_form()
                 return await view(visit)
             except MachineryError as error:
                 status, title = next(it[1:] for it in _PROBLEMS if isinstance(error, it[0]))

@@ -11,7 +11,7 @@ from machinery.core import json
 from machinery.core.errors import Refused, Unavailable
 from machinery_jobs import calls
 
-_ANSWER_SECONDS = 2
+_ANSWER_SECONDS = 5
 _OBJECT = msgspec.json.Decoder(dict[str, Raw])
 
 

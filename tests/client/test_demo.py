@@ -1,19 +1,40 @@
 import os
+import re
+import signal
 import subprocess
 
+from tests.console.visitor import Visitor
 from tests.support.server import MACHINERY
+from tests.support.waiting import PATIENCE_SECONDS, eventually
 
 
-def test_the_demo_tells_its_whole_story_and_leaves_nothing_behind(tmp_path):
-    done = subprocess.run(
+def test_the_demo_tells_its_story_runs_until_interrupted_and_leaves_nothing_behind(tmp_path):
+    with subprocess.Popen(
         [*MACHINERY, "demo"],
-        capture_output=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
         text=True,
-        timeout=60,
         cwd=tmp_path,
         env=os.environ | {"TMPDIR": str(tmp_path), "COLUMNS": "100"},
-    )
-    assert (done.returncode, done.stderr) == (0, "")
-    for part in ("again in 0.5 s", "incident  ", "repaired", "handler ran: 1.", "2,000 jobs"):
-        assert part in done.stdout
+    ) as demo:
+        try:
+            story = ""
+            while "Ctrl-C" not in story and (line := demo.stdout.readline()):
+                story += line
+            for part in (
+                "again in 0.5 s",
+                "incident  ",
+                "repaired",
+                "handler ran: 1.",
+                "2,000 jobs",
+            ):
+                assert part in story
+            visitor = Visitor(re.search(r"http://(\S+)/", story)[1])
+            visitor.sees("/", "500 jobs of sync_stock failed", "no worker")
+            eventually(lambda: "charge_card" in visitor.get("/search", q="A-1044").text)
+            demo.send_signal(signal.SIGINT)
+            _, errors = demo.communicate(timeout=PATIENCE_SECONDS)
+        finally:
+            demo.kill()
+    assert (demo.returncode, errors) == (0, "")
     assert list(tmp_path.iterdir()) == []

@@ -1,0 +1,85 @@
+"""Headless Chromium, and the few things that a person does in it."""
+
+import os
+import shutil
+
+from selenium import webdriver
+from selenium.common.exceptions import WebDriverException
+from selenium.webdriver import ActionChains, Keys
+from selenium.webdriver.common.by import By
+
+from tests.support.waiting import eventually
+
+_FLAGS = [
+    "--headless",
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-dev-shm-usage",
+    "--no-first-run",
+    "--no-proxy-server",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    # Names under .test stand for other sites, and no other name leads anywhere.
+    "--host-resolver-rules=MAP *.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+
+
+class Browser:
+    def __init__(self):
+        options = webdriver.ChromeOptions()
+        options.binary_location = shutil.which("chromium")
+        for flag in _FLAGS + ["--no-sandbox"] * (os.geteuid() == 0):
+            options.add_argument(flag)
+        options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
+        self.driver = webdriver.Chrome(
+            options, webdriver.ChromeService(shutil.which("chromedriver"))
+        )
+
+    def emulate(self, *, width=1280, height=800, scheme="light", scripts=True):
+        command = self.driver.execute_cdp_cmd
+        screen = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
+        command("Emulation.setDeviceMetricsOverride", screen)
+        feature = {"name": "prefers-color-scheme", "value": scheme}
+        command("Emulation.setEmulatedMedia", {"features": [feature]})
+        command("Emulation.setScriptExecutionDisabled", {"value": not scripts})
+
+    def open(self, address, showing=""):
+        """Loads the page until it shows the text, since its figures may be a moment old."""
+        eventually(lambda: self.driver.get(address) or showing in self.text())
+
+    def run(self, script, *arguments):
+        return self.driver.execute_script(script, *arguments)
+
+    def find(self, selector):
+        return self.driver.find_element(By.CSS_SELECTOR, selector)
+
+    def text(self, selector="body"):
+        """Empty while there is no such element, as between two pages."""
+        try:
+            return (
+                self.run("return document.querySelector(arguments[0])?.innerText", selector) or ""
+            )
+        except WebDriverException:
+            return ""
+
+    def wait_for(self, text, selector="body"):
+        eventually(lambda: text in self.text(selector))
+
+    def press(self, *keys):
+        ActionChains(self.driver).send_keys(*keys).perform()
+
+    def focused(self):
+        """The name of the field that has the focus, or else the text of the link or button."""
+        return self.run("const it = document.activeElement; return it.innerText || it.name || ''")
+
+    def tab_to(self, name):
+        for _ in range(60):
+            self.press(Keys.TAB)
+            if self.focused().startswith(name):
+                return
+        raise AssertionError(f"the keyboard cannot reach {name!r}")
+
+    def errors(self):
+        """What the page's scripts threw and its policy blocked, since this was last asked."""
+        return [it["message"] for it in self.driver.get_log("browser") if it["source"] != "network"]
