@@ -145,7 +145,7 @@ async def _apply_to_all(session: Session, ids: list[int], action: Action, tally:
                 return
 
     with asking.Progress(action.past, len(ids)) as progress:
-        async with AsyncClient(session.server, timeout=session.timeout_s) as client:
+        async with session.async_client() as client:
             await asyncio.gather(*(work(client) for _ in ids[:_IN_FLIGHT]))
 
 

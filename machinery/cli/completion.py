@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 import click
 from click.shell_completion import get_completion_class
 
+from machinery.cli import values
 from machinery.client import Automaton, Client
 from machinery.core.errors import MachineryError
 
@@ -38,7 +39,9 @@ def _from_server(names: Callable[[Automaton], Iterable[str]]) -> Completer:
         # Without a handler, news of an outage would be written into the prompt.
         logging.getLogger("machinery.client").addHandler(logging.NullHandler())
         try:
-            with Client(ctx.params.get("server") or "", timeout=_PATIENCE_S) as client:
+            token, tls = values.take_credentials(dict(ctx.params))
+            server = ctx.params.get("server") or ""
+            with Client(server, timeout=_PATIENCE_S, token=token, tls=tls) as client:
                 found = set(names(client.automaton(ctx.params.get("namespace") or "jobs")))
         except (MachineryError, ValueError):
             return []

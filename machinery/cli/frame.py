@@ -23,7 +23,7 @@ from click.core import ParameterSource
 
 from machinery.cli import completion, output, values
 from machinery.cli.exits import Exit, Failure, code_of
-from machinery.client import Automaton, Client, WrongPort
+from machinery.client import AsyncClient, Automaton, Client, WrongPort
 from machinery.client.conversation import CONNECT_TIMEOUT_S, Endpoint
 from machinery.core.credentials import Tls
 from machinery.core.errors import MachineryError
@@ -51,6 +51,9 @@ class Session:
     @cached_property
     def machines(self) -> Automaton:
         return self.client.automaton(self.namespace)
+
+    def async_client(self) -> AsyncClient:
+        return AsyncClient(self.server, timeout=self.timeout_s, token=self.token, tls=self.tls)
 
     @property
     def has_jobs(self) -> bool:
@@ -94,16 +97,10 @@ def connected(only: str | None = None) -> Callable[[Command], Command]:
         def run(
             server: str, as_json: bool, request_timeout: float, namespace: str = "", **given: Any
         ) -> None:
-            token, tls, *files = (
-                given.pop(name) for name in ("token", "tls", "ca", "cert", "key_file")
-            )
-
             def connect_and_run() -> None:
-                trust = Tls(*files) if any(files) else tls
-                command(
-                    Session(server, only or namespace, as_json, request_timeout, token, trust),
-                    **given,
-                )
+                credentials = values.take_credentials(given)
+                session = Session(server, only or namespace, as_json, request_timeout, *credentials)
+                command(session, **given)
 
             _run_to_the_end(connect_and_run)
 

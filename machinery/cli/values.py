@@ -13,6 +13,7 @@ import msgspec
 
 from machinery.client import Tag
 from machinery.core import json, options
+from machinery.core.credentials import Tls
 from machinery.core.errors import Refused
 
 read_seconds = options.read_seconds
@@ -52,6 +53,12 @@ def read_object(text: str) -> msgspec.Raw:
     except Refused as error:
         raise ValueError(f'{error}; expected an object such as {{"width": 800}}') from None
     return msgspec.Raw(data)
+
+
+def take_credentials(given: dict[str, Any]) -> tuple[str | None, Tls | bool]:
+    """Removes their options from a command's parameters, and returns the token and the trust."""
+    token, tls, *files = (given.pop(it, None) for it in ("token", "tls", "ca", "cert", "key_file"))
+    return token, Tls(*files) if any(files) else bool(tls)
 
 
 def _read_since(text: str) -> int:

@@ -101,3 +101,12 @@ def test_a_shell_is_offered_commands_and_harmless_types(run, client, server, mon
 def test_the_docs_list_every_exit_code():
     documented = re.findall(r"^\| (\d+) \|", PAGE.read_text(encoding="utf-8"), re.MULTILINE)
     assert list(map(int, documented)) == [0, *Exit]
+
+
+def test_a_bulk_action_shows_its_token(run, start_server, tmp_path):
+    token = "t" * 24
+    (tmp_path / "access.toml").write_text(f'[on-call]\nrole = "operator"\ntoken = "{token}"\n')
+    where = ["--server", start_server(access_file=tmp_path / "access.toml").thrift]
+    run("submit", "resize", *where, "--token", token)
+    run("cancel", "--all", "--yes", *where, code=1)
+    assert "Cancelled 1 job." in run("cancel", "--all", "--yes", *where, "--token", token).stdout
