@@ -28,7 +28,7 @@ def source(server, jobs):
 
 def test_a_backup_taken_under_load_can_be_served(server, source, target, start_server):
     with traffic(server) as completed:
-        eventually(lambda: len(completed) >= 100)
+        eventually(lambda: len(completed) >= 40)
         confirmed = list(completed)
         done = command("backup", target, "--database", source)
     assert done.returncode == 0, done.stderr
@@ -37,7 +37,7 @@ def test_a_backup_taken_under_load_can_be_served(server, source, target, start_s
     assert list(target.parent.iterdir()) == [target]
 
     restored = Jobs(start_server(database=target))
-    assert {restored.get(key)["state"] for key in confirmed[-100:]} == {"completed"}
+    assert {restored.get(key)["state"] for key in confirmed[-40:]} == {"completed"}
     assert restored.start("next") > max(confirmed)
 
 

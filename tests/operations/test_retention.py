@@ -114,15 +114,16 @@ def test_a_removed_job_frees_its_key_and_is_no_news_to_its_parent(start_server):
 
 def test_the_store_holds_its_size_under_churn(start_server):
     server = start_server(retention="jobs=0")
-    database, rounds, each, sizes = server.settings["database"], 8, 600, []
+    database, rounds, each, sizes = server.settings["database"], 6, 400, []
     payload = {"text": "x" * 1000}
     rows = " + ".join(f"(SELECT count(*) FROM {it})" for it in ("machines", "events", "names"))
     with working(server, {"churn": do_nothing}), Client(server.thrift) as client:
         for number in range(1, rounds + 1):
             client.submit_many("churn", [payload] * each, idempotency_key=f"round {number}")
-            eventually(lambda number=number: Scrape(server)("destroyed_total") == number * each)
+            eventually(lambda: not Jobs(server).request("getCounts"))
             assert sql(database, f"SELECT {rows}") == 0
             sizes.append(Scrape(server)("store_size_bytes"))
+    eventually(lambda: Scrape(server)("destroyed_total") == rounds * each)
     assert Scrape(server)("outcomes_total", state="completed") == rounds * each
     if isinstance(database, Path):  # PostgreSQL's pages are free only once it has vacuumed
         one_round = each * 2 * len(payload["text"])

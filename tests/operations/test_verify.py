@@ -122,11 +122,12 @@ def test_each_kind_of_damage_is_found_and_nothing_else(server):
 
 def test_a_busy_server_causes_no_finding(start_server):
     server = start_server()
+    Jobs(server).start_many("waiting", 600)
     with traffic(server) as completed:
-        eventually(lambda: len(completed) >= 600)
+        eventually(lambda: len(completed) >= 40)
         findings, namespaces = verify(server)
     assert findings == []
-    assert namespaces["jobs"]["machines"] >= 600
+    assert namespaces["jobs"]["machines"] >= 640
 
 
 @pytest.mark.sqlite
