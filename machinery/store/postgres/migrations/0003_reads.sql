@@ -35,7 +35,9 @@ BEGIN
     END IF;
 END $$;
 
-CREATE FUNCTION machinery.mark(ids bigint[], node bigint, now_ms bigint)
+-- With `due_by`, it spares a machine whose timer has fired since it was found. A mark would hide the
+-- job that has just become ready from the other nodes.
+CREATE FUNCTION machinery.mark(ids bigint[], node bigint, now_ms bigint, due_by bigint DEFAULT NULL)
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     IF node IS NOT NULL AND cardinality(ids) > 0 THEN
@@ -43,6 +45,7 @@ BEGIN
         WHERE id = ANY(ARRAY(
             SELECT id FROM machinery.machines
             WHERE id = ANY(ids) AND (taken_until < now_ms + 1000) IS NOT FALSE
+                AND (due_by IS NULL OR timer <= due_by)
             FOR UPDATE SKIP LOCKED
         ));
     END IF;
@@ -61,7 +64,9 @@ BEGIN
             AND (taken_by <> node AND taken_until > now_ms) IS NOT TRUE
         ORDER BY timer LIMIT most
     );
-    PERFORM machinery.mark(ARRAY(SELECT value FROM unnest(earliest) WHERE id <= at_time), node, now_ms);
+    PERFORM machinery.mark(
+        ARRAY(SELECT value FROM unnest(earliest) WHERE id <= at_time), node, now_ms, at_time
+    );
     RETURN earliest;
 END $$;
 
