@@ -9,6 +9,7 @@ from http.client import HTTPConnection
 import pytest
 from thriftpy2.thrift import TApplicationException
 
+from machinery.store.postgres.schema import LIVE_NODES
 from tests.support.databases import create_database
 from tests.support.proxy import Proxy
 from tests.support.server import MACHINERY, Server
@@ -87,6 +88,11 @@ class Site(ExitStack):
             self._nodes.append(Node(directory, **{"database": self.url} | common | settings))
         with ThreadPoolExecutor() as pool:
             return list(pool.map(Node.start, self._nodes[-len(each) :]))
+
+    def stop(self, node):
+        """Returns once no lease is left, even if the node could not give up its own."""
+        node.stop()
+        eventually(lambda: not self.number(LIVE_NODES))
 
     def stream(self, node, kind=JobStream):
         return self.enter_context(closing(kind(node.grpc)))

@@ -83,7 +83,7 @@ def refused(source, target):
 
 def test_the_copy_shows_the_same_and_goes_on_where_the_source_stopped(site, source, original):
     _, keys, seen, position = original
-    site.node().stop()  # leaves namespaces under other numbers
+    site.stop(site.node())  # leaves namespaces under other numbers
     ended = machinery("copy", source, site.url)
     assert ended.stdout.startswith("Copied and verified 7 machines"), ended.stderr
     assert ended.stderr.count("(100%)") == 2
@@ -126,7 +126,7 @@ def test_a_target_that_is_in_use_or_holds_machines_is_refused(site, source):
     node = site.node()
     assert "1 running node" in refused(source, site.url)
     node.jobs.start("t")
-    node.stop()
+    site.stop(node)
     assert "holds machines" in refused(source, site.url)
     assert site.number("SELECT count(*) FROM machinery.machines") == 1
 

@@ -24,7 +24,7 @@ def test_a_follower_is_neither_misled_nor_stalled_by_a_commit_that_is_overtaken(
     with ThreadPoolExecutor() as pool:
         with site.holding("SELECT pg_advisory_xact_lock(1)"):
             slow = pool.submit(one.jobs.start, "slow")
-            [pid] = eventually(lambda: site.backends("wait_event = 'advisory'"))
+            [pid] = eventually(lambda: site.waiting("commit"))
             quick = other.jobs.start("quick")
             page = pool.submit(other.jobs.request, "follow", 0, 100, 60_000)
             eventually(lambda: site.waiting("settled_position") or page.done())

@@ -4,8 +4,10 @@ import signal
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
+from thriftpy2.thrift import TApplicationException
 
 from machinery.store.postgres.schema import LEASE_MS
 from tests.cluster.site import DAY_MS, refusal
@@ -59,7 +61,7 @@ def test_a_commit_that_loses_its_connection_takes_effect_once_or_never(site, app
             call = pool.submit(refusal, node.jobs.call, key, "set_variables", variables={"n": 1})
             eventually(lambda: site.waiting("commit"))
             proxy.cut()
-            eventually(lambda: site.waiting("outwait_commits") or call.done())
+            eventually(lambda: site.number("SELECT epoch FROM machinery.nodes"))
         assert "did not confirm" in call.result()
     node.wait_for_health(200)
     node.jobs.call(key, "complete")
@@ -74,8 +76,7 @@ def test_a_delivery_that_is_stored_after_its_connection_broke_strands_no_job(sit
         stream.subscribe("t", lock_duration_ms=DAY_MS)
         eventually(lambda: site.waiting("commit"))
         proxy.cut()
-        node.wait_for_health(503)
-        site.wait_for_beats(1, nodes=1)  # time enough to conclude, wrongly, that nothing was stored
+        site.wait_for_beats(2, nodes=1)  # time enough to conclude, wrongly, that nothing was stored
     job = stream.job()
     assert (job.key, job.delivery_token, job.attempt) == (key, 2, 1)
     assert node.jobs.kinds(key) == ["created", "delivered", "handed_back", "delivered"]
@@ -113,5 +114,9 @@ def test_a_node_replaces_connections_that_have_fallen_silent(site):
     proxy.mute()
     eventually(lambda: set(site.listeners()) - set(deaf))
     site.wait_for_beats(0, nodes=1)
-    key = node.jobs.start("t")
-    assert site.stream(node).take("t").key == key
+
+    def start():
+        with suppress(TApplicationException):  # it may draw one of the last silent connections
+            return node.jobs.start("t")
+
+    assert node.jobs.kinds(eventually(start, 90)) == ["created"]

@@ -52,7 +52,7 @@ def test_a_later_release_migrates_under_running_nodes_only_if_they_can_go_on(
     if not compatible:
         with pytest.raises(CannotStart, match="1 of the running nodes"):
             asyncio.run(schema.migrate(site.url))
-        node.stop()
+        site.stop(node)
     assert asyncio.run(schema.migrate(site.url)) == (LATEST, LATEST + 1)
     if compatible:
         node.jobs.call(key, "complete")
