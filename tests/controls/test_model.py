@@ -1,4 +1,7 @@
-"""Random work for the real engine, store and dispatcher, judged by the model after every move."""
+"""Random work for the real engine, store and dispatcher, judged by the model after every move.
+
+Which stream gets a job can differ from run to run, so nothing that is drawn depends on it.
+"""
 
 import asyncio
 from collections import Counter
@@ -36,6 +39,7 @@ JOBS = st.builds(
 )
 REQUESTS = st.lists(JOBS, min_size=1, max_size=5)
 CAPS = st.fixed_dictionaries({"a": pick([1, 2, 5]), "b": pick([1, 3])})
+CAPS_IN_ALL = pick([None, 1, None, 3])
 ENDINGS = pick(["complete", "complete", "cancel", "destroy", "fail", "hand_back", "incident"])
 
 
@@ -69,10 +73,10 @@ class Controls(RuleBasedStateMachine):
         jobs = [job for job in self.model.jobs.values() if self.model.state(job) in states]
         return jobs[which % len(jobs)] if jobs else None
 
-    @initialize(jobs=st.lists(JOBS, min_size=6, max_size=12), caps=CAPS)
-    def begin(self, jobs, caps):
+    @initialize(jobs=st.lists(JOBS, min_size=6, max_size=12), caps=CAPS, cap_in_all=CAPS_IN_ALL)
+    def begin(self, jobs, caps, cap_in_all):
         self.start([jobs])
-        self.connect(caps, None)
+        self.connect(caps, cap_in_all)
 
     @rule(requests=st.lists(REQUESTS, min_size=1, max_size=2))
     def start(self, requests):
@@ -89,7 +93,6 @@ class Controls(RuleBasedStateMachine):
             self.reached["existed"] += existed
         self.judge(in_order=len(requests) == 1)
 
-    @precondition(lambda self: self.model.locked())
     @rule(moves=st.lists(st.tuples(WHICH, ENDINGS, pick([0, 0, 300])), min_size=1, max_size=4))
     def end_locks_in_turn(self, moves):
         for which, how, wait_ms in moves:
@@ -97,7 +100,6 @@ class Controls(RuleBasedStateMachine):
                 self.run(self.end(job, how, wait_ms))
                 self.judge()
 
-    @precondition(lambda self: self.model.locked())
     @rule(how=ENDINGS)
     def end_all_locks_at_once(self, how):
         async def end_all():
@@ -164,7 +166,7 @@ class Controls(RuleBasedStateMachine):
         self.judge()
 
     @precondition(lambda self: len(self.model.streams) < 3)
-    @rule(caps=CAPS, cap_in_all=pick([None, None, 1, 3]))
+    @rule(caps=CAPS, cap_in_all=CAPS_IN_ALL)
     def connect(self, caps, cap_in_all):
         name, dispatcher = self.rig.connect(**caps), self.rig.dispatcher
         dispatcher.limit(dispatcher.streams[name], cap_in_all or 0)
@@ -186,12 +188,12 @@ class Controls(RuleBasedStateMachine):
             self.rig.dispatcher.unsubscribe(self.rig.dispatcher.streams[name], job_type)
         self.judge(in_order=cap is not None)
 
-    @rule(caps=CAPS)
-    def restart(self, caps):
+    @rule(caps=CAPS, cap_in_all=CAPS_IN_ALL)
+    def restart(self, caps, cap_in_all):
         """The locks of the old streams stay until they lapse."""
         self.run(self.rig.restart())
         self.model.streams.clear()
-        self.connect(caps, None)
+        self.connect(caps, cap_in_all)
 
 
 def test_the_server_follows_the_model(new_database):
