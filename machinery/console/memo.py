@@ -1,18 +1,19 @@
 """Keeps a costly reading, so that no page waits long for it and no crowd of visitors repeats it.
 
 It is read only when someone asks, and then rests twenty times as long as that took. A cheap reading
-is thus always new, and a costly one up to ten seconds old.
+is thus always new, and a costly one up to twenty seconds old.
 """
 
 import asyncio
 from collections.abc import Callable, Coroutine
-from time import monotonic
+from time import monotonic, thread_time
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
 _REST_PER_SECOND_OF_WORK = 20
-_LONGEST_REST_SECONDS = 10
+_WAIT_COUNTED_SECONDS = 0.25
+_LONGEST_REST_SECONDS = 20
 _TOO_OLD_SECONDS = 60
 _PATIENCE_SECONDS = 0.04
 
@@ -44,9 +45,10 @@ class Memo(Generic[T]):
             await asyncio.wait([self._reading])
 
     async def _renew(self) -> T:
-        began = monotonic()
+        began, cpu_before = monotonic(), thread_time()
         self._value = await self._read()
         self._read_at = monotonic()
-        rest = (self._read_at - began) * _REST_PER_SECOND_OF_WORK
-        self._due_at = self._read_at + min(rest, _LONGEST_REST_SECONDS)
+        # Time spent waiting counts only so far, or a busy machine would never show anything new.
+        work = max(min(self._read_at - began, _WAIT_COUNTED_SECONDS), thread_time() - cpu_before)
+        self._due_at = self._read_at + min(work * _REST_PER_SECOND_OF_WORK, _LONGEST_REST_SECONDS)
         return self._value

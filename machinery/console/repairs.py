@@ -19,6 +19,8 @@ from machinery.store.records import Record
 _AT_ONCE = 100
 _MAX_RUNNING = 20
 _MAX_REMEMBERED = 5
+# The clock that nodes share is an estimate, and can step back a little.
+_CLOCK_SLACK_MS = 1000
 
 
 @dataclass
@@ -43,7 +45,7 @@ class Run:
         return self.repaired + self.refused
 
     def covers(self, record: Record) -> bool:
-        failure, in_time = record.failure, record.changed_at <= self.began_at
+        failure, in_time = record.failure, record.changed_at <= self.began_at + _CLOCK_SLACK_MS
         return failure is not None and in_time and cause_of(failure) == self.cause
 
 

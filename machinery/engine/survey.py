@@ -106,17 +106,17 @@ class Survey:
                 records = await self._store.scan(self._namespace, place, most, descending=True)
                 found += [record for record in records if matches(record, wanted)]
                 examined += len(records) + 1
+                if records:
+                    await asyncio.sleep(0)
                 if len(records) < most:
                     break
                 place = place._replace(rank=records[-1].label.rank, machine_id=records[-1].id)
-                await asyncio.sleep(0)
         return Listing(found, None)
 
     async def _kinds(self, wanted: Filter) -> list[tuple[str, str]]:
         counts = await self._store.counts(self._namespace, wanted.state)
         kinds = {count[:2] for count in counts if wanted.group in (None, count.group)}
-        named = wanted.group is not None and wanted.state is not None
-        if not named and (wanted.failed or wanted.error is not None):
+        if wanted.state is None and (wanted.failed or wanted.error is not None):
             causes = await self._store.causes(self._namespace, MAX_GROUPED_FAILURES)
             if sum(cause.machines for cause in causes) < MAX_GROUPED_FAILURES:
                 kinds &= {cause[:2] for cause in causes}
@@ -146,4 +146,4 @@ def matches(record: Record, wanted: Filter) -> bool:
         return False
     if failure is None:
         return not wanted.failed and error is None
-    return error is None or error in failure or error == cause_of(failure)
+    return error is None or error in failure or ("#" in error and error == cause_of(failure))

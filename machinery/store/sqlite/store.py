@@ -37,6 +37,7 @@ from machinery.store.records import (
 )
 from machinery.store.sqlite import statements
 from machinery.store.sqlite.admission import read_gauges
+from machinery.store.sqlite.causes import read_causes
 from machinery.store.sqlite.file import open_file
 from machinery.store.sqlite.rows import RECORD_COLUMNS, record_of
 from machinery.store.sqlite.writer import Writer
@@ -130,14 +131,6 @@ _SCAN = {
     """
     for descending, beyond, order in ((False, ">", "ASC"), (True, "<", "DESC"))
 }
-_CAUSES = """
-    SELECT label_group, state, cause, count(*), min(changed_at), max(changed_at), max(id) FROM (
-        SELECT label_group, state, changed_at, id,
-            substr(failure, 1, min(200, instr(failure || char(10), char(10)) - 1)) AS cause
-        FROM machines INDEXED BY machines_by_cause
-        WHERE namespace = ? AND failure IS NOT NULL LIMIT ?
-    ) GROUP BY 1, 2, 3
-"""
 _RESOLVE = f"""
     SELECT {RECORD_COLUMNS} FROM machines
     WHERE id = (SELECT machine FROM names WHERE namespace = ? AND is_key = ? AND name = ?)
@@ -269,7 +262,10 @@ class SqliteStore:
         return list(map(record_of, self._read(_SCAN[descending], *parameters)))
 
     async def causes(self, namespace: int, limit: int) -> list[Cause]:
-        return [Cause(*row) for row in self._read(_CAUSES, namespace, limit)]
+        try:
+            return await read_causes(self._reader, namespace, limit)
+        except apsw.Error as error:
+            raise _unreadable(error) from error
 
     async def size(self) -> int:
         sql = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
