@@ -137,6 +137,7 @@ class Committer:
                 bench.cache.remove(machine)
                 if machine.waiting:
                     bench.queue.extendleft(reversed(machine.waiting))
+                    machine.waiting = None  # a step that was overtaken may still come back to it
                 continue
             machine.stored_version, machine.stored_label = machine.version, machine.label
             machine.stored_failure = machine.failure

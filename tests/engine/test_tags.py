@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from machinery.core.errors import MachineFailed, MachineNotFound
-from tests.engine.rig import Rig, answers
+from tests.engine.rig import Rig, answers, until
 from tests.engine.scripted import script
 
 
@@ -86,3 +86,27 @@ async def test_an_owner_that_fails_in_the_middle_of_a_step_does_not_store_that_s
             await slow
         await rig.repair(owner)
         assert await rig.call(owner) == b"one"
+
+
+async def test_a_step_that_a_conflict_has_overtaken_is_not_taken_again_when_it_ends(new_database):
+    class Gate(asyncio.Event):
+        reached = False
+
+        async def wait(self):
+            self.reached = True
+            await super().wait()
+
+    async with Rig(new_database(), inline=False) as rig:
+        owner = await rig.start("one", tag="taken")
+        gate = rig.processor.gates["slow"] = Gate()
+        slow = asyncio.create_task(rig.call(owner, "two", name="slow"))
+        await until(lambda: gate.reached)
+        await rig.start(tag="taken")
+        with pytest.raises(MachineFailed):
+            await slow
+        await rig.repair(owner)
+        gate.set()
+        await until(lambda: rig.engine.idle)
+        loads = rig.processor.loads
+        assert await rig.call(owner) == b"one"
+        assert rig.processor.loads == loads, "the forgotten copy has pushed out the current one"
