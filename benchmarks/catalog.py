@@ -185,7 +185,7 @@ FEATURES = {
     "endurance": Workload(
         "A million jobs through one store",
         features.endurance,
-        {POSTGRES: 1_000_000},
+        {POSTGRES: 1_000_000, "machinery-retention": 1_000_000},
         BATCHES,
         rounds=1,
     ),

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -71,7 +72,12 @@ def machinery_server(directory: Path, **settings: Any) -> Iterator[Running]:
     try:
         server.start()
         database = str(server.settings["database"])
-        endpoint = {"thrift": server.thrift, "grpc": server.grpc, "database": database}
+        endpoint = {
+            "thrift": server.thrift,
+            "grpc": server.grpc,
+            "http": server.http,
+            "database": database,
+        }
         yield Running(endpoint, lambda: {"server": server.process.pid}, server)
         if "Traceback" in server.log:
             raise BenchmarkError(f"the server logged a fault:\n{server.log}")
@@ -156,6 +162,12 @@ _MACHINERY = System(
 
 SYSTEMS = {
     "machinery": _MACHINERY,
+    "machinery-retention": replace(
+        _MACHINERY,
+        title="Machinery, retention of 2 s",
+        start=partial(machinery_server, retention="jobs=2s"),
+        store="machinery:MetricsStore",
+    ),
     "machinery-counters": replace(_MACHINERY, start=machinery_with_counters),
     "machinery-postgres": replace(
         _MACHINERY,

@@ -1,6 +1,8 @@
 """Machinery through its public client and worker."""
 
 import asyncio
+import re
+import urllib.request
 from collections.abc import Callable
 from contextlib import closing
 from typing import Any
@@ -13,6 +15,7 @@ from benchmarks.adapters import Client, Endpoint, Store, Variables, Worker
 from machinery.worker import FailJob, Job
 
 _COUNT_COMPLETED = "SELECT coalesce(sum(machines), 0) FROM counts WHERE state = 'completed'"
+_COMPLETIONS = re.compile(r'^machinery_outcomes_total\{.*"completed".*\} (\S+)$', re.MULTILINE)
 
 
 class AsyncClient(Client):
@@ -88,6 +91,18 @@ class SqliteStore(Store):
         with closing(apsw.Connection(self._path, flags=apsw.SQLITE_OPEN_READONLY)) as connection:
             connection.set_busy_timeout(5000)
             return connection.execute(sql).get
+
+
+class MetricsStore(SqliteStore):
+    """Retention deletes completed jobs, so they are counted as their commits end."""
+
+    async def connect(self, endpoint: Endpoint) -> None:
+        await super().connect(endpoint)
+        self._url = f"http://{endpoint['http']}/metrics"
+
+    async def completed(self) -> int:
+        with await asyncio.to_thread(urllib.request.urlopen, self._url) as response:
+            return round(sum(map(float, _COMPLETIONS.findall(response.read().decode()))))
 
 
 class PostgresStore(Store):
