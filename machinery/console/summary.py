@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from machinery.engine.automaton import Automaton
@@ -17,9 +18,8 @@ class Group:
     name: str
     states: Counter[str] = field(default_factory=Counter)
     rule: Rule = Rule()  # noqa: RUF009 - a tuple
-    # These two are known for jobs alone.
+    # Known for jobs alone.
     workers: int = 0
-    waiting_since: int | None = None
 
     @property
     def unserved(self) -> bool:
@@ -57,12 +57,14 @@ async def summarise(automaton: Automaton, dispatcher: Dispatcher) -> Summary:
     for worker in workers:
         for interest in worker.subscriptions:
             groups[interest.job_type].workers += 1
-    for group in groups.values():
-        if group.states[READY]:
-            group.waiting_since = await automaton.survey.longest_since(group.name, READY)
-            await asyncio.sleep(0)
     ranked = sorted(groups.values(), key=lambda it: (-it.states[INCIDENT], -it.unserved, it.name))
     return Summary(ranked, states, len(workers), [it for it in ranked if it.unserved])
+
+
+async def longest_waits(automaton: Automaton, groups: Sequence[Group]) -> dict[str, int | None]:
+    """Since when each type's oldest job is ready. That takes a few reads for each."""
+    names = [group.name for group in groups if group.states[READY]]
+    return {name: await automaton.survey.longest_since(name, READY) for name in names}
 
 
 @dataclass

@@ -16,8 +16,8 @@ def test_the_overview_counts_by_type_and_points_out_a_type_with_no_worker(
     jobs, visitor = Jobs(server), Visitor(server.http)
     jobs.start_many("mail", 3)
     jobs.start_many("mail", 2, delay_ms=3_600_000)
-    page = visitor.sees("/", "no worker takes them: mail", "mail - 2 3 -")
-    assert 'data-label="Oldest ready"' in page.source
+    visitor.sees("/", "no worker takes them: mail", "mail - 2 3 -")
+    eventually(lambda: 'data-label="Oldest ready"' in visitor.get("/").source)
 
     open_stream("postman", address=server.grpc).subscribe("mail", lock_duration_ms=3_600_000)
     assert "no worker" not in visitor.sees("/", "mail - 2 - 3 - - - - 1").text

@@ -18,10 +18,12 @@ async def overview(visit: Visit) -> Response:
     bars = site.activity.bars(visit.namespace, seconds)
     summary = await site.summaries[visit.namespace].get()
     incidents = await site.incidents[visit.namespace].get()
+    groups = visit.slice(summary.groups if summary else [])
     return visit.render(
         "overview.html",
         summary=summary,
-        groups=visit.slice(summary.groups if summary else []),
+        groups=groups,
+        waits=await site.waits(groups.number, groups.rows) if visit.has_jobs else {},
         incidents=incidents,
         failed=incidents.by_group if incidents else Counter(),
         growth=await site.activity.growth(),
