@@ -20,6 +20,9 @@ DEFAULT_SLOW_CLIENT_MS = 30_000
 SMALL_BYTES = 16_384
 # What a request's task and objects take beside its bytes.
 REQUEST_BYTES = 4096
+# A caller that is turned away is not read for this long. Or else it could send again at once, and
+# throwing its bytes away would take the time that workers need.
+REST_SECONDS = 0.5
 _TURN_SECONDS = 5
 
 
@@ -93,11 +96,10 @@ class Account:
         self._held = size
 
     def affords(self, size: int) -> bool:
-        """Whether a message or a reply of this size may be kept. A lone caller's always may."""
-        budget = self.budget
-        return size <= SMALL_BYTES or budget.buffered_bytes < budget.max_buffered_bytes + (
-            size if self._held == budget.buffered_bytes else 0
-        )
+        """Whether a message or a reply of this size may be kept. One alone always may."""
+        total = self.budget.buffered_bytes
+        alone = total <= min(self._held, size + SMALL_BYTES)
+        return size <= SMALL_BYTES or total < self.budget.max_buffered_bytes or alone
 
     def is_overdrawn(self) -> bool:
         """Small things add up too. Far beyond the limit, whoever does not keep up has to go."""

@@ -12,7 +12,7 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from machinery.automaton import woody
-from machinery.automaton.budget import REQUEST_BYTES, Account, Budget, busy, too_slow
+from machinery.automaton.budget import REQUEST_BYTES, REST_SECONDS, Account, Budget, busy, too_slow
 from machinery.automaton.invocation import Invocation
 from machinery.automaton.service import AutomatonService
 from machinery.automaton.session import authorised
@@ -71,6 +71,8 @@ def thrift_routes(service: AutomatonService) -> list[Route]:
         except _TurnedAway as away:
             if not away.header:
                 return PlainTextResponse(f"{away.error}\n", 408, {"connection": "close"})
+            account.hold(REQUEST_BYTES)
+            await asyncio.sleep(REST_SECONDS)
             invocation = Invocation(away.header, error=away.error)
         except TooLarge as error:
             invocation = Invocation(error.header, error=Refused(str(error)))

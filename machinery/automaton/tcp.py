@@ -15,7 +15,14 @@ from collections.abc import Callable
 from typing import cast
 
 from machinery.access.door import Door, common_name
-from machinery.automaton.budget import REQUEST_BYTES, SMALL_BYTES, Account, busy, too_slow
+from machinery.automaton.budget import (
+    REQUEST_BYTES,
+    REST_SECONDS,
+    SMALL_BYTES,
+    Account,
+    busy,
+    too_slow,
+)
 from machinery.automaton.invocation import Invocation
 from machinery.automaton.session import Service, Session
 from machinery.core.errors import Refused, Unavailable
@@ -83,6 +90,7 @@ class _Connection(asyncio.Protocol):
         self._writable = asyncio.Event()
         self._writable.set()
         self._paused = False
+        self._resting = False
         self._input_ended = False
         self._discarding = False
         self._flush_due = False
@@ -142,6 +150,7 @@ class _Connection(asyncio.Protocol):
             and len(self._waiting) < _MAX_WAITING
             and self._held_bytes < self._service.max_message_bytes
             and self._writable.is_set()
+            and not self._resting
         )
 
     def _take_requests(self) -> None:
@@ -193,9 +202,17 @@ class _Connection(asyncio.Protocol):
         if header := self._reader.header:
             self._begin(Invocation(header, error=error), 0)
         self._reader.drop()
-        if not go_on:
+        if go_on:
+            self._resting = True
+            self._set_paused(True)
+            self._loop.call_later(REST_SECONDS, self._end_rest)
+        else:
             self._discard_input()
         self._take_stock()
+
+    def _end_rest(self) -> None:
+        self._resting = False
+        self._flush_soon()
 
     def _set_paused(self, paused: bool) -> None:
         if paused != self._paused and not (self._input_ended or self._transport.is_closing()):
