@@ -8,6 +8,8 @@ import pytest
 from machinery.store.opening import open_store
 from tests.controls.rig import Rig
 
+pytestmark = pytest.mark.sqlite
+
 
 @pytest.fixture
 def steps(monkeypatch):

@@ -6,6 +6,7 @@ Which stream gets a job can differ from run to run, so nothing that is drawn dep
 import asyncio
 from collections import Counter
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -196,6 +197,7 @@ class Controls(RuleBasedStateMachine):
         self.connect(caps, cap_in_all)
 
 
+@pytest.mark.sqlite  # each example needs a new database, which is slow on PostgreSQL
 def test_the_server_follows_the_model(new_database):
     reached = Counter()
     run_state_machine_as_test(
