@@ -38,7 +38,20 @@ def is_coroutine(handler: Handler) -> bool:
         raise TypeError(f"a handler must be a function that takes the job, but got {handler!r}")
     if inspect.isgeneratorfunction(handler) or inspect.isasyncgenfunction(handler):
         raise TypeError(f"a handler must return its result, but {handler!r} yields")
+    _check_parameters(handler)
     return any(map(inspect.iscoroutinefunction, (handler, type(handler).__call__)))
+
+
+def _check_parameters(handler: Handler) -> None:
+    """Otherwise the mistake would show only in each job, and spend its attempts."""
+    try:
+        # A decorator may supply further arguments, so only the outermost function counts.
+        inspect.signature(handler, follow_wrapped=False).bind(None)
+    except ValueError:  # Some built-in callables do not tell.
+        pass
+    except TypeError as error:
+        problem = f"a handler must take the job as its one argument, but {handler!r} cannot"
+        raise TypeError(f"{problem}: {error}") from None
 
 
 def checked_middleware(middleware: Iterable[Middleware]) -> tuple[Middleware, ...]:

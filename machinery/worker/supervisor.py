@@ -20,17 +20,21 @@ from time import monotonic
 from machinery.core.errors import CannotStart
 from machinery.core.loading import load_object
 from machinery.worker.runtime import LAST_CALL_S
-from machinery.worker.worker import Worker
+from machinery.worker.worker import Worker, being_loaded
 
 log = logging.getLogger("machinery.worker")
 
 _RESTART_INTERVAL_S = 1.0
 _EXIT_ALLOWANCE_S = LAST_CALL_S + 2
-_WRONG_ADDRESS = os.EX_CONFIG
+_CANNOT_START = os.EX_CONFIG
 
 
 def load_worker(target: str) -> Worker:
-    worker = load_object(target)
+    token = being_loaded.set(target)
+    try:
+        worker = load_object(target)
+    finally:
+        being_loaded.reset(token)
     if not isinstance(worker, Worker):
         raise CannotStart(f"{target} must be a Worker, but is of type {type(worker).__name__}")
     return worker
@@ -80,8 +84,8 @@ class Supervisor:
                 self._spawn()
                 continue
             for process, started_at in self._wait(min(self._vacancies, default=math.inf)):
-                if process.exitcode == _WRONG_ADDRESS:
-                    raise CannotStart(f"{self._target} has the address of the wrong port")
+                if process.exitcode == _CANNOT_START:
+                    raise CannotStart(f"{self._target} cannot start; its log says why")
                 if self._kill_at == math.inf:
                     log.warning("process %s %s; starting another", process.pid, _ending(process))
                     self._vacancies.append(started_at + _RESTART_INTERVAL_S)
@@ -127,7 +131,7 @@ def _work(target: str) -> None:
     try:
         worker.run()
     except CannotStart:  # The worker has logged why.
-        sys.exit(_WRONG_ADDRESS)
+        sys.exit(_CANNOT_START)
 
 
 def _follow_supervisor(worker: Worker) -> None:

@@ -7,11 +7,12 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import wait
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Self, TypedDict, TypeVar, Unpack
 
 from machinery.core import options
 from machinery.core.credentials import Tls, checked_tls, checked_token
-from machinery.core.errors import Unavailable
+from machinery.core.errors import CannotStart, Unavailable
 from machinery.core.options import Duration
 from machinery.worker import settings
 from machinery.worker.calls import Call
@@ -32,6 +33,9 @@ from machinery.worker.settings import Backoff, Protocol, Settings
 H = TypeVar("H", bound=Handler)
 
 _SIGNAL_CHECK_S = 0.5
+
+# The target that `machinery worker` is importing. A worker that ran then would never let it finish.
+being_loaded: ContextVar[str | None] = ContextVar("machinery_being_loaded", default=None)
 
 
 class HandlerOptions(TypedDict, total=False):
@@ -158,6 +162,7 @@ class Worker:
 
         Signals reach only the main thread. Coroutine handlers share a loop on another thread.
         """
+        _refuse_while_being_loaded()
         with self._closing_on_signals():
             runtime = self._start(None)
             try:
@@ -171,6 +176,7 @@ class Worker:
 
     async def serve(self) -> None:
         """Works until `close()` or a cancellation, then drains. Signals are left to the caller."""
+        _refuse_while_being_loaded()
         runtime = self._start(asyncio.get_running_loop())
         try:
             await Receipt(runtime.stopped, None)
@@ -264,3 +270,11 @@ class Worker:
         finally:
             for number, action in previous.items():
                 signal.signal(number, signal.SIG_DFL if action is None else action)
+
+
+def _refuse_while_being_loaded() -> None:
+    if target := being_loaded.get():
+        raise CannotStart(
+            f"importing {target} runs a worker, which this command does itself;"
+            ' put that call under `if __name__ == "__main__":`'
+        )

@@ -1,5 +1,6 @@
 """A bad option is refused where it is given, with its name, its value and the expectation."""
 
+import functools
 import subprocess
 import sys
 from pathlib import Path
@@ -59,6 +60,20 @@ def test_a_bad_handler_option_is_named(options, complaint):
 def test_the_decorator_without_a_type_says_what_is_missing():
     with pytest.raises(TypeError, match="needs a job type"):
         Worker().handler(print)
+
+
+@pytest.mark.parametrize("handler", [lambda: None, lambda job, database: None])
+def test_a_handler_that_cannot_take_the_job_is_refused(handler):
+    with pytest.raises(TypeError, match="must take the job as its one argument"):
+        Worker().register("any", handler)
+
+
+def test_a_decorator_may_supply_further_arguments():
+    def handler(job, database):
+        pass
+
+    Worker().register("wrapped", functools.wraps(handler)(lambda job: handler(job, "shop")))
+    Worker().register("partial", functools.partial(handler, database="shop"))
 
 
 def test_importing_the_worker_loads_neither_the_server_nor_thrift():

@@ -132,6 +132,7 @@ def test_a_job_that_kills_its_process_becomes_an_incident_and_others_finish(
     [
         ("app", "expected module:name"),
         ("app:absent", "cannot load app:absent"),
+        ("app.py:worker", "leave out .py, as in app:worker"),
         ("app:hold", "app:hold must be a Worker, but is of type function"),
     ],
 )
@@ -147,3 +148,29 @@ def test_the_wrong_port_ends_the_command(app, launch, server):
     assert app.status() == 1
     assert "Thrift port" in app.log
     assert "Traceback" not in app.log
+    assert "app:worker cannot start; its log says why" in app.log
+
+
+@pytest.mark.parametrize(
+    ("source", "complaint"),
+    [
+        ("def (:", "SyntaxError: invalid syntax"),
+        ("import os; os.absent", "AttributeError: module 'os' has no attribute 'absent'"),
+        ("{}['URL']", "KeyError: 'URL'"),
+    ],
+)
+def test_a_fault_in_the_module_is_shown_with_its_place(app, source, complaint):
+    app.start(source, *COMMAND)
+    assert app.status() == 1
+    assert f"cannot load app:worker: {complaint}" in app.log
+    assert 'app.py", line 1' in app.log
+    assert "importlib" not in app.log
+
+
+@pytest.mark.parametrize("call", ["worker.run()", "asyncio.run(worker.serve())"])
+def test_a_module_that_runs_its_worker_when_imported_is_refused(app, server, call):
+    source = f"import asyncio, machinery; worker = machinery.Worker({server.grpc!r}); {call}"
+    app.start(source, *COMMAND)
+    assert app.status() == 1
+    [line] = app.log.splitlines()
+    assert '__name__ == "__main__"' in line
