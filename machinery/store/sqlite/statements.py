@@ -21,6 +21,9 @@ Statement = tuple[str, Sequence[Any]]
 # Each statement costs the thread a turn at the GIL, so many rows go into one. Their number is a
 # power of two, which keeps the statements few and short enough to stay prepared.
 _MAX_ROWS = 256
+_FEW, _FEW_BYTES = 4, 65_536
+# What a row counts for beside its body.
+_ROW_BYTES = 256
 
 _MACHINES = f"REPLACE INTO machines (namespace, {RECORD_COLUMNS}) VALUES {{rows}}"
 # OR FAIL spares SQLite a journal for the statement; a failure rolls the whole commit back anyway.
@@ -69,6 +72,13 @@ def plan(namespace: int, changes: Changes) -> Plan:
     if destroyed := changes.destroyed():
         then += [(sql, [json.dumps(destroyed)]) for sql in _DESTROY]
     return Plan(first, then, changes.gates())
+
+
+def is_small(changes: Changes) -> bool:
+    """Whether the commit is sure to be little work. A destroyed history may be of any length."""
+    if len(changes.written) > _FEW or changes.sent or changes.snapshots or changes.destroyed():
+        return False
+    return sum(len(event[2]) + _ROW_BYTES for event in changes.events) < _FEW_BYTES
 
 
 def _flat(rows: Sequence[Sequence[Any]]) -> list[Any]:

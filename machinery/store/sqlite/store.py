@@ -1,8 +1,9 @@
 """The store's operations on SQLite.
 
-Writes go to one thread, so the event loop works on the next batch while this one is synced. Reads
-are short index lookups and stay on the loop: a thread would queue for the GIL after every row. No
-read spans an `await`, so none can hold up a checkpoint and make the log grow.
+Writes go to one thread, so the event loop works on the next batch while this one is synced. A small
+commit may stay on the loop, but only while that thread has nothing to do. Reads are short index
+lookups and stay on the loop: a thread would queue for the GIL after every row. No read spans an
+`await`, so none can hold up a checkpoint and make the log grow.
 """
 
 import asyncio
@@ -46,7 +47,7 @@ T = TypeVar("T")
 
 _ID_BLOCK = 10_000
 _PROBE_SECONDS = 1.0
-_FEW, _FEW_BYTES, _QUICK_SECONDS = 4, 65_536, 0.002
+_QUICK_SECONDS = 0.002
 # How many events of other namespaces a follower skips before it lets the loop run.
 _FOLLOW_SPAN = 20_000
 
@@ -113,7 +114,7 @@ class SqliteStore:
     async def _commit(self, namespace: int, changes: Changes) -> list[tuple[str, str, int, int]]:
         # On a quick disk, a few steps are synced sooner than the thread would wake up twice.
         began, arguments = monotonic(), (namespace, changes, statements.plan(namespace, changes))
-        small = len(changes.written) <= _FEW and sum(len(e[2]) for e in changes.events) < _FEW_BYTES
+        small = statements.is_small(changes)
         try:
             if small and self._is_quick and not self._writing:
                 return self._writer.commit(*arguments)

@@ -1,4 +1,4 @@
-"""The transactions that change the file. They run one at a time, on the store's writer thread."""
+"""The transactions that change the file. The store runs them one at a time."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
