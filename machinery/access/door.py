@@ -1,6 +1,9 @@
 """What one listener demands of those who come to it."""
 
+import asyncio
+import socket
 import ssl
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -54,3 +57,14 @@ def common_name(certificate: dict[str, Any] | None) -> str | None:
         if key == "commonName"
     ]
     return names[0] if len(names) == 1 else None
+
+
+def expect_no_farewell(transport: asyncio.Transport) -> None:
+    """Lets TLS close without the peer's goodbye, which an idle peer never says.
+
+    Unlike `abort`, this lets what has been written leave first.
+    """
+    own = transport.get_extra_info("socket")
+    if own and transport.get_extra_info("sslcontext") and not transport.get_write_buffer_size():
+        with suppress(OSError), own.dup() as twin:
+            twin.shutdown(socket.SHUT_RD)

@@ -4,7 +4,7 @@ A connection's requests run side by side. Replies go out as they are ready, exce
 the same sequence id keep the order of their requests: many clients send 0 every time and rely on
 it. A client that sends too much or reads too little is no longer read, and slows only itself.
 All that a connection holds counts against the node's budget, and one that keeps the server waiting
-for the rest of a message, or for a reply to be read, is closed.
+for the rest of a message, or for a reply to be read, or for its credentials, is closed.
 """
 
 import asyncio
@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import cast
 
-from machinery.access.door import Door, common_name
+from machinery.access.door import Door, common_name, expect_no_farewell
 from machinery.automaton.budget import (
     REQUEST_BYTES,
     REST_SECONDS,
@@ -95,6 +95,7 @@ class _Connection(asyncio.Protocol):
         self._discarding = False
         self._flush_due = False
         self._linger: asyncio.TimerHandle | None = None
+        self._probation: asyncio.TimerHandle | None = None
         self._lost = self._loop.create_future()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -104,6 +105,9 @@ class _Connection(asyncio.Protocol):
         certificate = common_name(transport.get_extra_info("peercert"))
         self._session = Session(self._service, self._door, peer, certificate)
         self._reader.max_bytes = self._session.max_message_bytes
+        if self._session.identity is None:
+            seconds = self._service.budget.patience_seconds
+            self._probation = self._loop.call_later(seconds, self._dismiss_stranger)
         self._opened(self)
 
     def connection_lost(self, error: Exception | None) -> None:
@@ -112,8 +116,9 @@ class _Connection(asyncio.Protocol):
         self._reader.drop()
         self._account.hold(0)
         self._saw_progress()
-        if self._linger:
-            self._linger.cancel()
+        for alarm in self._linger, self._probation:
+            if alarm:
+                alarm.cancel()
         for task in self._running | self._waiting:
             task.cancel()
 
@@ -143,6 +148,10 @@ class _Connection(asyncio.Protocol):
 
     def abort(self) -> None:
         self._transport.abort()
+
+    def _dismiss_stranger(self) -> None:
+        if self._session.identity is None:
+            self.abort()
 
     def _has_room(self) -> bool:
         return (
@@ -277,6 +286,7 @@ class _Connection(asyncio.Protocol):
         if self._running or self._waiting or self._paused:
             return
         if self._input_ended:
+            expect_no_farewell(self._transport)
             self._transport.close()
         elif self._discarding and not self._linger:
             if self._transport.can_write_eof():

@@ -32,6 +32,8 @@ _SERVICES = [path.split("/")[1] for path in _RPCS]
 # Ends the id of a stream whose locks outlive it.
 _EXTENDED_MARK = "+"
 _PATROL_SECONDS = 1.0
+# Credentials come with a call, so a connection without one may be anybody's.
+_IDLE_MS = 120_000
 
 for _module in (health_pb2, reflection_pb2):
     messages.POOL.AddSerializedFile(_module.DESCRIPTOR.serialized_pb)
@@ -51,6 +53,7 @@ class StreamServer:
             options=[
                 ("grpc.so_reuseport", 0),
                 ("grpc.max_receive_message_length", settings.max_message_bytes),
+                ("grpc.max_connection_idle_ms", _IDLE_MS),
                 ("grpc.keepalive_time_ms", third),
                 ("grpc.keepalive_timeout_ms", third),
                 ("grpc.http2.ping_timeout_ms", third),

@@ -138,7 +138,11 @@ async def run_node(settings: Settings, clock: Clock | None = None) -> AsyncItera
         console = Console(Site(node.automata, settings.default_namespace, node.streams.dispatcher))
         await stack.enter_async_context(node._background(console.run()))
         http = HttpServer(
-            [*routes, *console.routes()], doors["http"], _GRACE_SECONDS, settings.http_allowed_hosts
+            [*routes, *console.routes()],
+            doors["http"],
+            _GRACE_SECONDS,
+            settings.http_allowed_hosts,
+            settings.slow_client_ms,
         )
         http.start(listeners["http"])
         stack.push_async_callback(http.stop)

@@ -1,13 +1,18 @@
 import base64
 import http.client
+import re
+from contextlib import closing, suppress
+from urllib.parse import urlencode
 
 import pytest
 from thriftpy2.thrift import TMessageType
 
+from machinery import Client, MachineFailed
 from machinery.wire import codec
 from machinery.wire.framing import Header
 from machinery.wire.idl import extended, standard
 from tests.access.conftest import TOKENS
+from tests.support.waiting import eventually
 
 START = extended.Machinery.start_args(standard.Args(b'{"type": "any"}'))
 DESTROY = extended.Machinery.destroy_args(standard.Reference(id="999999"))
@@ -69,3 +74,40 @@ def test_each_role_reaches_its_own_paths_and_methods(ask, role, console, start, 
 def test_a_browser_gives_the_token_as_its_password(ask):
     basic = base64.b64encode(f"anyone:{TOKENS['operator']}".encode()).decode()
     assert ask("/", f"Basic {basic}").status == 200
+
+
+def post_form(connection, path, headers, **form):
+    headers = {"Content-Type": "application/x-www-form-urlencoded", **headers}
+    with closing(connection):
+        connection.request("POST", path, urlencode(form), headers)
+        return connection.getresponse().status
+
+
+def test_the_console_records_who_cancelled_or_repaired(guarded, credentials, job_type, ask):
+    def post(role, path, **form):
+        connection = http.client.HTTPSConnection(guarded.http, context=credentials.trust.context())
+        headers = {"Authorization": bearer(role), "Origin": f"https://{guarded.http}"}
+        return post_form(connection, path, headers, **form)
+
+    with Client(guarded.thrift, token=TOKENS["client"], tls=credentials.trust) as client:
+        keys = cancelled, alone, in_group = client.submit_many(job_type, [{}] * 3, retries=1)
+        for key in alone, in_group:
+            with suppress(MachineFailed):
+                client.automaton("jobs").call(key, {"call": "fail"})
+        group = {"type": job_type, "cause": "the last attempt failed"}
+        assert post("client", "/incidents/cause", **group) == 403
+        assert post("operator", f"/machines/jobs/{cancelled}", action="cancel") == 303
+        page = f"/machines/jobs/{alone}"
+        version = re.search(r'name="version" value="(\d+)"', ask(page, bearer("operator")).text)[1]
+        assert post("operator", page, action="repair", version=version) == 303
+        assert post("operator", "/incidents/cause", **group) == 303
+        eventually(lambda: client.get(in_group).state == "ready")
+        assert [client.history(key)[-1]["by"] for key in keys] == ["the-operator"] * 3
+
+
+def test_a_forwarded_header_does_not_change_the_recorded_address(server, job_type):
+    with Client(server.thrift) as client:
+        key = client.submit(job_type)
+        connection, headers = http.client.HTTPConnection(server.http), {"X-Forwarded-For": "other"}
+        assert post_form(connection, f"/machines/jobs/{key}", headers, action="cancel") == 303
+        assert client.history(key)[-1]["by"] == "anonymous@127.0.0.1"

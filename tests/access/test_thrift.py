@@ -1,6 +1,7 @@
 import asyncio
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 import trustme
@@ -89,6 +90,23 @@ def test_a_cancel_and_a_repair_record_who_asked(connect, job_type):
     operator.repair(repaired)
     assert client.history(cancelled)[-1]["by"] == "the-client"
     assert client.history(repaired)[-1]["by"] == "the-operator"
+
+
+@pytest.mark.parametrize(
+    "call",
+    [b'{"call": "cancel"}', b'{"call": "complete"}', b'{"call": "update_retries", "retries": 3}'],
+)
+def test_a_client_cannot_end_an_incident_by_consulting_it(
+    guarded, credentials, connect, job_type, call
+):
+    client = connect(TOKENS["client"])
+    key = client.submit(job_type, retries=1)
+    with pytest.raises(MachineryError):
+        client.automaton("jobs").call(key, {"call": "fail"})
+    before = client.history(key)
+    with closing(stock_client(guarded.thrift, credentials.issue("billing"))) as stock:
+        assert b'"error"' in stock.consult(ref(key), call)
+    assert client.history(key) == before
 
 
 def test_nobody_can_sign_with_another_name(connect, job_type):
