@@ -7,6 +7,7 @@ server that has come back lets no lock lapse.
 import logging
 import os
 import random
+import re
 import secrets
 import socket
 import threading
@@ -27,6 +28,8 @@ log = logging.getLogger("machinery.worker")
 _MAX_NAME_CHARACTERS = 200
 _PROBE_TIMEOUT_S = 1
 _DENIALS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED)
+# gRPC reports a certificate that it does not trust as an outage, and says more only in prose.
+_DISTRUST = re.compile("CERTIFICATE_VERIFY_FAILED|Hostname Verification|not in peer certificate")
 _REMINDER_INTERVAL_S = 60
 
 
@@ -76,6 +79,12 @@ class Link:
                     attempt = 0
             elif not ever_connected and self._denied:
                 self.error = CannotStart(f"{address} turned the worker away: {reason}")
+                return
+            elif not ever_connected and _DISTRUST.search(reason or ""):
+                self.error = CannotStart(
+                    f"the certificate of {address} is not trusted; it must bear that name and be"
+                    f" signed by the authority in Tls(ca=...), or else by the system's: {reason}"
+                )
                 return
             elif not ever_connected and _speaks_thrift(address):
                 self.error = CannotStart(

@@ -2,8 +2,9 @@ import re
 
 import grpc
 import pytest
+import trustme
 
-from machinery import CannotStart, Client, Worker
+from machinery import CannotStart, Client, Tls, Worker
 from machinery.wire import messages
 from tests.access.conftest import TOKENS
 
@@ -50,6 +51,22 @@ def test_a_worker_that_is_turned_away_stops_and_says_why(guarded, credentials):
     with pytest.raises(CannotStart, match="needs the role worker"):
         worker.run()
     assert TOKENS["client"] not in repr(worker.settings)
+
+
+@pytest.mark.parametrize("wrong", ["authority", "name"])
+def test_a_worker_that_cannot_trust_the_server_stops_and_says_why(
+    guarded, credentials, tmp_path, wrong
+):
+    address, tls = guarded.grpc, credentials.trust
+    if wrong == "authority":
+        trustme.CA().cert_pem.write_to_path(tmp_path / "other.pem")
+        tls = Tls(tmp_path / "other.pem")
+    else:
+        address = address.replace("127.0.0.1", "localhost")
+    worker = Worker(address, token=TOKENS["worker"], tls=tls)
+    worker.register("any", lambda job: None)
+    with pytest.raises(CannotStart, match=r"the certificate of \S+ is not trusted"):
+        worker.run()
 
 
 def test_workers_with_certificates_need_no_token(start_server, credentials, job_type):
