@@ -1,6 +1,7 @@
 # Two nodes on PostgreSQL, reachable from this machine only. docs/deployment.md says how to run it.
 x-node: &node
   build: ..
+  stop_grace_period: 30s
   restart: unless-stopped
   depends_on:
     postgres:
