@@ -93,7 +93,7 @@ class Link:
                 )
                 return
             elif now >= remind_at:
-                log.warning("cannot reach %s, still trying: %s", address, reason)
+                log.warning("cannot reach %s, still trying: %s", address, _with_advice(reason))
                 remind_at = now + _REMINDER_INTERVAL_S
             attempt += 1
             latest_s = MAX_RECONNECT_PAUSE_S - (0 if established else monotonic() - began_at)
@@ -133,6 +133,13 @@ class Link:
         except Exception:
             log.exception("reconnect_backoff failed, so the default applies")
             return jittered_backoff(attempt)
+
+
+def _with_advice(reason: str | None) -> str | None:
+    """Only advice, since a proxy may answer in HTTP/1 until its server is up."""
+    if reason and ("http1.x" in reason or "Failed parsing HTTP/2" in reason):
+        return f"it does not speak gRPC, whose port is 9090 by default ({reason})"
+    return reason
 
 
 def _speaks_thrift(address: str) -> bool:

@@ -218,6 +218,13 @@ def test_a_worker_pointed_at_the_thrift_port_says_so(server, caplog):
     assert "needs its gRPC port" in caplog.text
 
 
+def test_a_worker_pointed_at_the_http_port_says_so(server, caplog, monkeypatch):
+    # Each attempt is logged, since one may see the connection close before it reads the answer.
+    monkeypatch.setattr("machinery.worker.link._REMINDER_INTERVAL_S", 0)
+    with Worker(server.http):
+        eventually(lambda: "it does not speak gRPC" in caplog.text)
+
+
 def test_it_falls_back_to_jobstream(jobstream_only, start_worker, jobs, kind):
     def handler(job):
         if job.delivery_token == 1:
