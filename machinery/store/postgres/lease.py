@@ -38,7 +38,7 @@ class Lease:
         self._unbroken_since = self._last_beat = time.monotonic()
 
     def clock(self) -> int:
-        """The database's time. This machine's own may be far off, and plays no part."""
+        """The database's time. This machine's own may be far off."""
         return (time.monotonic_ns() + self._offset_ns) // 1_000_000
 
     async def run(self) -> None:
@@ -79,6 +79,9 @@ class Lease:
         # far as it must to fit, so it settles just behind the truth and follows a step at once.
         least, most = database_ns - time.monotonic_ns(), database_ns - asked
         self._offset_ns = max(least, self._offset_ns) if self._offset_ns <= most else least
+        # If this machine's own clock fits as well, it is the better reading.
+        if self._offset_ns <= (own := time.time_ns() - time.monotonic_ns()) <= most:
+            self._offset_ns = own
         self.has_peers = any(number != self.number for number in numbers)
         return list(numbers)
 
