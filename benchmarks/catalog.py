@@ -171,8 +171,8 @@ FEATURES = {
         "Draining with 1,000 concurrency keys",
         features.keys,
         {"machinery": 30_000},
-        replace(BATCHES, types=2),
-        (Target("rate_kept_percent", at_least=50),),
+        replace(BATCHES, types=3),
+        (Target("rate_kept_percent", at_least=50), Target("grouped_kept_percent", at_least=50)),
     ),
     "full-key": Workload(
         "A million jobs behind one full key",

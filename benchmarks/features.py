@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import closing
 from statistics import median
 
 import uvloop
@@ -17,15 +18,34 @@ SLICES = 10
 
 
 def keys(rig: Rig, jobs: int) -> Figures:
-    """Drains a backlog without keys, and then one that is spread over 1,000 keys with limit 1."""
-    plain, keyed = rig.types
-    rig.submit(jobs, types=[plain])
-    without = rig.timed(jobs, lambda: rig.crew.subscribe([plain]))["jobs_per_s"]
+    """Drains a backlog without keys, and two that are spread over 1,000 keys with limit 1.
+
+    In the first of those the keys take turns. In the second, each key's jobs lie together, so that
+    every job of a commit is on pages of its own.
+    """
+    plain, mixed, grouped = rig.types
     count = min(KEYS, jobs)
+    each = jobs // count
+
+    def drain(job_type: str) -> float:
+        return rig.timed(count * each, lambda: rig.crew.subscribe([job_type]))["jobs_per_s"]
+
+    rig.submit(count * each, types=[plain])
+    without = drain(plain)
+    with closing(thrift.connect(rig.running.endpoint["thrift"])) as client:
+        for _ in range(each):
+            first = rig.reserve(count)
+            client.startMany([_keyed_job(rig, mixed, first + key, key) for key in range(count)])
+    figures = _kept("plain_jobs_per_s", without, "keyed_jobs_per_s", drain(mixed))
     for key in range(count):
-        rig.submit(jobs // count, types=[keyed], concurrency_key=f"customer-{key}")
-    spread = rig.timed(jobs // count * count, lambda: rig.crew.subscribe([keyed]))["jobs_per_s"]
-    return _kept("plain_jobs_per_s", without, "keyed_jobs_per_s", spread)
+        rig.submit(each, types=[grouped], concurrency_key=f"customer-{key}")
+    return figures | {"grouped_kept_percent": drain(grouped) / without * 100}
+
+
+def _keyed_job(rig: Rig, job_type: str, number: int, key: int) -> bytes:
+    variables = {"n": number, "text": "x" * (rig.load.payload_bytes - 20)}
+    job = {"type": job_type, "variables": variables, "concurrency_key": f"customer-{key}"}
+    return thrift.as_json(job)
 
 
 def full_key(rig: Rig, waiting: int) -> Figures:
