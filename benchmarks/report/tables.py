@@ -76,6 +76,8 @@ def targets(results: Results) -> Table:
                 continue
             verdict = judge(target, results[name])
             label = "" if target.figure == RATE else f": {_label(target.figure)}"
+            if target.system != "machinery":
+                label += f" ({SYSTEMS[target.system].title})"
             outcome = {True: "met", False: "missed", None: "peer not run"}[verdict.met]
             ours = _amount(target.figure, verdict.value)
             comparison = _comparison(target, verdict, results[name])
