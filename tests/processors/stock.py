@@ -196,13 +196,16 @@ class _Http(BaseHTTPRequestHandler):
         body = io.BytesIO(self.rfile.read(int(self.headers["Content-Length"])))
         stock._thrift.process(TBinaryProtocol(body, strict_read=True), TBinaryProtocol(output))
         reply = stock._tampered(output.getvalue())
-        self.wfile.write(reply if isinstance(reply, Raw) else http_response(200, reply))
+        kept_open = {"Connection": None}
+        self.wfile.write(reply if isinstance(reply, Raw) else http_response(200, reply, kept_open))
         self.close_connection = isinstance(reply, Last)
 
 
 def http_response(status, body=b"", headers=None):
-    headers = {"Content-Type": "application/x-thrift", "Content-Length": len(body)} | (
-        headers or {}
-    )
+    headers = {
+        "Content-Type": "application/x-thrift",
+        "Content-Length": len(body),
+        "Connection": "close",
+    } | (headers or {})
     lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items() if value is not None)
     return Raw(f"HTTP/1.1 {status} Status\r\n{lines}\r\n".encode() + body)

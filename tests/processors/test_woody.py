@@ -121,7 +121,7 @@ def test_status_and_class_decide_whether_a_machine_fails(
 def test_a_chunked_reply_is_read(machines, stock):
     def chunked(reply):
         chunks = [b"%x\r\n%s\r\n" % (len(part), part) for part in (reply[:9], reply[9:], b"")]
-        headers = {"Content-Length": None, "Transfer-Encoding": "chunked", "Connection": "close"}
+        headers = {"Content-Length": None, "Transfer-Encoding": "chunked"}
         return http_response(200, b"".join(chunks), headers)
 
     stock.tampers["it"] = chunked
