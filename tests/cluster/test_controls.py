@@ -7,7 +7,6 @@ import pytest
 from tests.cluster.site import Site
 from tests.controls.histories import (
     most_delivered_within,
-    most_locked_at_once,
     set_rule,
     work_off,
 )
@@ -51,15 +50,13 @@ def test_a_key_holds_for_types_that_go_to_different_nodes(jobs, streams, job_typ
     types, fields = [job_type + end for end in "ab"], {"concurrency_key": job_type}
     keys = [key for it in types for key in jobs.start_many(it, 15, concurrency_limit=2, **fields)]
     streams[1].subscribe(types[1])
-    work_off(jobs, keys, streams, types[0])
-    assert most_locked_at_once(jobs, keys) == 2
+    assert work_off(jobs, keys, streams, types[0], holding=2) == 2
 
 
 def test_a_limit_on_a_type_holds_across_nodes(jobs, streams, job_type):
     set_rule(jobs, job_type, max_held=2)
     keys = jobs.start_many(job_type, 30)
-    work_off(jobs, keys, streams, job_type)
-    assert most_locked_at_once(jobs, keys) == 2
+    assert work_off(jobs, keys, streams, job_type, holding=2) == 2
 
 
 def test_a_rate_holds_across_nodes(jobs, streams, job_type):

@@ -5,7 +5,6 @@ from thriftpy2.thrift import TApplicationException
 
 from tests.controls.histories import (
     most_delivered_within,
-    most_locked_at_once,
     set_rule,
     work_off,
 )
@@ -58,8 +57,7 @@ def test_every_end_of_a_lock_frees_its_slot(jobs, open_stream, job_type, limit, 
 def test_a_key_is_shared_between_types_and_workers(jobs, open_stream, job_type):
     types, fields = [job_type + end for end in "ab"], {"concurrency_key": job_type}
     keys = [key for it in types for key in jobs.start_many(it, 20, concurrency_limit=3, **fields)]
-    work_off(jobs, keys, [open_stream(), open_stream()], *types)
-    assert most_locked_at_once(jobs, keys) == 3
+    assert work_off(jobs, keys, [open_stream(), open_stream()], *types, holding=3) == 3
 
 
 def test_each_job_is_held_to_its_own_limit(jobs, stream, job_type):
@@ -75,8 +73,7 @@ def test_each_job_is_held_to_its_own_limit(jobs, stream, job_type):
 def test_a_type_is_limited_across_workers(jobs, open_stream, job_type):
     set_rule(jobs, job_type, max_held=3)
     keys = jobs.start_many(job_type, 40)
-    work_off(jobs, keys, [open_stream(), open_stream()], job_type)
-    assert most_locked_at_once(jobs, keys) == 3
+    assert work_off(jobs, keys, [open_stream(), open_stream()], job_type, holding=3) == 3
 
 
 def test_a_lowered_limit_stops_no_job_and_admits_none(jobs, stream, job_type):
