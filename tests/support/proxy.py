@@ -22,7 +22,7 @@ class Proxy:
         self.trickle = False  # responses come a byte at a time
         self.cut_reply_to = None  # once these bytes have passed, the next reply ends the connection
         self.sent = []
-        self.connections = self.swallowed = 0
+        self.connections = 0
         self._pairs, self._muted, self._doomed = [], set(), set()
         self._threads = [threading.Thread(target=self._accept)]
         self._threads[0].start()
@@ -76,9 +76,7 @@ class Proxy:
                     if self.cut_reply_to and self.cut_reply_to in data:
                         self.cut_reply_to = None
                         self._doomed.add(sink)
-                if source in self._muted or (self.silent and not from_client):
-                    self.swallowed += len(data)
-                else:
+                if source not in self._muted and (from_client or not self.silent):
                     sink.sendall(data)
         if source not in self._muted:
             with suppress(OSError):

@@ -1,29 +1,25 @@
 """`machinery serve` as a real process that a test can kill and start again."""
 
-import re
-import signal
-import subprocess
 import sys
 
 from tests.support import databases
-from tests.support.waiting import PATIENCE_SECONDS, eventually
+from tests.support.process import LoggedProcess
 
 MACHINERY = [sys.executable, "-m", "machinery"]
 LISTENERS = ("grpc", "thrift", "http")
+_READY = r"ready: grpc (\S+), thrift (\S+), http ([^,\s]+)[,\n]"
 
 
-class Server:
+class Server(LoggedProcess):
     """Keywords are settings. `grpc`, `thrift` and `http` are addresses, kept over a restart."""
 
     def __init__(self, directory, command=MACHINERY, **settings):
-        directory.mkdir(parents=True, exist_ok=True)
-        self.directory = directory
+        super().__init__(directory, "server.log")
         self.command = command
         self.settings = (
             {} if "database" in settings else {"database": databases.new_database(directory)}
         )
         self.settings |= {f"{name}_port": 0 for name in LISTENERS} | settings
-        self.process = None
 
     def start(self):
         options = [
@@ -31,36 +27,8 @@ class Server:
             for name, values in self.settings.items()
             for value in (values if isinstance(values, list) else [values])
         ]
-        seen = len(self.log)
-        with (self.directory / "server.log").open("a") as log:
-            self.process = subprocess.Popen(
-                [*self.command, "serve", *options], stdout=log, stderr=log, cwd=self.directory
-            )
-
-        def ready():
-            assert self.process.poll() is None, self.log
-            return re.search(
-                r"ready: grpc (\S+), thrift (\S+), http ([^,\s]+)[,\n]", self.log[seen:]
-            )
-
-        self.grpc, self.thrift, self.http = eventually(ready).groups()
+        ready = self._launch([*self.command, "serve", *options], _READY)
+        self.grpc, self.thrift, self.http = ready.groups()
         for name in LISTENERS:
             self.settings[f"{name}_port"] = getattr(self, name).rpartition(":")[2]
         return self
-
-    @property
-    def log(self):
-        path = self.directory / "server.log"
-        return path.read_text() if path.exists() else ""
-
-    def stop(self, how=signal.SIGTERM):
-        """Returns the exit status."""
-        self.process.send_signal(how)
-        return self.process.wait(PATIENCE_SECONDS)
-
-    def kill(self):
-        self.stop(signal.SIGKILL)
-
-    def restart(self):
-        self.kill()
-        return self.start()

@@ -1,6 +1,7 @@
 """A stock thriftpy2 client of the Automaton, with shorthands for jobs."""
 
 import json
+from contextlib import closing
 
 from thriftpy2.protocol import TBinaryProtocolFactory, TMultiplexedProtocolFactory
 from thriftpy2.rpc import make_client
@@ -38,11 +39,8 @@ class Jobs:
         self.server = server
 
     def request(self, method, *arguments):
-        client = connect(self.server.thrift)
-        try:
+        with closing(connect(self.server.thrift)) as client:
             return getattr(client, method)(*arguments)
-        finally:
-            client.close()
 
     def start(self, job_type, variables=None, **fields):
         argument = {"type": job_type, "variables": variables, **fields}
