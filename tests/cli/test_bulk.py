@@ -107,6 +107,12 @@ def test_an_unclear_choice_is_refused(run, words):
     run("destroy", *words, "--yes", code=2)
 
 
+def test_digits_with_a_leading_zero_do_not_name_the_job_of_that_number(run, client, job_type):
+    key = client.submit(job_type)
+    run("destroy", f"0{key}", code=3)
+    assert client.get(key).state == "ready"
+
+
 def test_a_misspelt_type_is_pointed_out(run, client):
     client.submit("thumbnail")
     assert "Did you mean 'thumbnail'?" in run("repair", "--type", "thumbnial").stderr
