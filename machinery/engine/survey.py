@@ -6,6 +6,7 @@ Every answer reads a bounded number of rows, in pieces between which steps go on
 import asyncio
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
@@ -134,10 +135,13 @@ def _places(kinds: list[tuple[str, str]], resume: Place | None) -> Iterator[Plac
 
 
 def _read_cursor(cursor: str | None) -> Place | None:
-    try:
-        return msgspec.msgpack.decode(bytes.fromhex(cursor), type=Place) if cursor else None
-    except (ValueError, msgspec.MsgspecError):
-        raise Refused("the cursor is not one that a listing returned") from None
+    if not cursor:
+        return None
+    with suppress(ValueError, msgspec.MsgspecError):
+        place = msgspec.msgpack.decode(bytes.fromhex(cursor), type=Place)
+        if max(place.rank, place.machine_id) <= MAX_INTEGER:  # MessagePack also has unsigned ones
+            return place
+    raise Refused("the cursor is not one that a listing returned")
 
 
 def matches(record: Record, wanted: Filter) -> bool:

@@ -1,3 +1,4 @@
+import msgspec
 import pytest
 
 from machinery.core.errors import Refused
@@ -77,3 +78,11 @@ async def test_the_longest_wait_is_found_behind_higher_priorities(rig):
 async def test_a_cursor_from_elsewhere_is_refused(rig):
     with pytest.raises(Refused, match="cursor"):
         await rig.automaton.survey.find(Filter(), "zz", 10)
+
+
+@pytest.mark.parametrize("numbers", [(2**63, 1), (0, 2**63)])
+async def test_a_cursor_with_a_number_too_large_for_the_store_is_refused(rig, numbers):
+    await rig.submit("a")
+    cursor = msgspec.msgpack.encode(["a", "ready", False, *numbers]).hex()
+    with pytest.raises(Refused, match="cursor"):
+        await rig.automaton.survey.find(Filter(), cursor, 10)
