@@ -65,7 +65,8 @@ class Sandbox:
         self._check_open()
         if not isinstance(worker, Worker):
             raise TypeError(f"worker must be a Worker, but got {worker!r}")
-        return Running(worker, self.grpc_address, self._director.crew)
+        has_tls = bool(self._director.settings.tls_cert)
+        return Running(worker, self.grpc_address, has_tls, self._director.crew)
 
     def settle(self) -> Receipt:
         """Waits until all that can run now has run, and its outcome is stored."""

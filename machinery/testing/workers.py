@@ -10,8 +10,8 @@ from machinery.worker import Worker
 class Running:
     """For `with`, or for `async with`, which puts coroutine handlers on the test's own loop."""
 
-    def __init__(self, worker: Worker, address: str, crew: set[Worker]) -> None:
-        self._worker, self._address, self._crew = worker, address, crew
+    def __init__(self, worker: Worker, address: str, has_tls: bool, crew: set[Worker]) -> None:
+        self._worker, self._address, self._has_tls, self._crew = worker, address, has_tls, crew
 
     def __enter__(self) -> Worker:
         with ExitStack() as stack:
@@ -38,8 +38,9 @@ class Running:
         worker, own = self._worker, self._worker.settings
         if worker in self._crew:
             raise RuntimeError("the worker is already running in this sandbox")
+        tls = own.tls if self._has_tls else None
         # Without a grace period, a job that the test left deferred does not hold up its end.
-        worker.settings = replace(own, address=self._address, grace_period_s=0)
+        worker.settings = replace(own, address=self._address, tls=tls, grace_period_s=0)
         self._crew.add(worker)
         try:
             yield

@@ -196,3 +196,13 @@ def test_settling_stores_the_progress_of_a_deferred_job(sandbox, worker):
         key = sandbox.client.submit("a")
         sandbox.settle()
         assert sandbox.client.progress(key).fraction == 0.5
+
+
+def test_a_worker_with_the_credentials_of_production_runs_too(sandbox, worker):
+    worker = Worker(worker.settings.address, token="a token of production", tls=True)
+    worker.register("a", lambda job: None)
+    key = sandbox.client.submit("a")
+    with sandbox.running(worker):
+        sandbox.settle()
+    assert sandbox.client.get(key).state == "completed"
+    assert worker.settings.tls is not None
