@@ -4,6 +4,7 @@ import shlex
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 
 import click
@@ -12,6 +13,7 @@ from machinery.cli import output, rules, values
 from machinery.cli.frame import JOBS, Session, connected
 from machinery.cli.reading import machine_data
 from machinery.cli.selection import (
+    INCIDENT,
     JOB_STATES,
     Filters,
     filtered,
@@ -99,20 +101,19 @@ def incidents(session: Session, filters: Filters) -> None:
     if session.as_json:
         output.print_json_array(map(_incident_data, groups))
     elif groups:
-        output.table(
-            ["count", session.group_heading, "first", "last", "example", "cause"],
-            [
-                (it.machines, it.group, *map(output.relative, times), it.example, it.cause)
-                for it in groups
-                for times in [(it.first_at, it.last_at)]
-            ],
-        )
+        headings = ["count", session.group_heading, "first", "last", "example", "cause"]
+        output.table(headings, map(_incident_row, groups))
         _suggest_next_steps(session, groups[0])
     else:
         output.remark(f"No incidents in the namespace {session.namespace}.")
         warn_if_unknown(session, filters.group)
     if sum(it.machines for it in every) >= _MOST_GROUPED:
         output.remark(f"Only {_MOST_GROUPED:,} incidents are grouped here; `repair` finds all.")
+
+
+def _incident_row(it: IncidentGroup) -> list[object]:
+    first, last = output.relative(it.first_at), output.relative(it.last_at)
+    return [it.machines, it.group, first, last, it.example, it.cause]
 
 
 def _incident_data(it: IncidentGroup) -> dict[str, object]:
@@ -134,6 +135,8 @@ def stats(session: Session) -> None:
     """Count jobs by type and state, with their wait, workers and limits."""
     machines, jobs = session.machines, session.has_jobs
     counts = machines.counts(timed_state=_WAITING if jobs else None)
+    if jobs:  # one that its processor did not fail itself is an incident too
+        counts = [replace(it, state=INCIDENT) if it.state == "failed" else it for it in counts]
     ruled = machines.rules()
     served = Counter(it.group for worker in machines.workers() for it in worker.subscriptions)
     failed: Counter[str] = Counter()
@@ -142,7 +145,7 @@ def stats(session: Session) -> None:
     states = JOB_STATES if jobs else sorted({count.state for count in counts})
     by_group: dict[str, dict[str, int]] = defaultdict(lambda: dict.fromkeys(states, 0))
     for count in counts:
-        by_group[count.group][count.state] = count.machines
+        by_group[count.group][count.state] += count.machines
     since = {count.group: count.since for count in counts if count.since is not None}
     groups = sorted({*by_group, *ruled, *served})
 
@@ -150,7 +153,7 @@ def stats(session: Session) -> None:
         return {
             "type": group,
             "states": by_group[group],
-            "failed": max(failed[group], by_group[group].get("incident", 0) * jobs),
+            "failed": max(failed[group], by_group[group].get(INCIDENT, 0) * jobs),
             "waiting_since": since.get(group),
             "workers": served[group],
             **rules.as_data(ruled.get(group, JobRule())),

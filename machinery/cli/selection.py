@@ -52,7 +52,7 @@ def matching(session: Session, filters: Filters, page: int = MAX_PAGE) -> Iterat
     if session.has_jobs and filters.state not in (None, *JOB_STATES):
         raise ValueError(f"a job has no state {filters.state!r}; use {', '.join(JOB_STATES)}")
     if session.has_jobs and filters.state == INCIDENT:
-        # A job that its processor did not fail itself keeps the label that it had.
+        # A job that its processor did not fail itself has the state `failed`.
         filters = replace(filters, state=None, failed=True)
     cursor = None
     while True:

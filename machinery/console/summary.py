@@ -12,6 +12,9 @@ from machinery.jobstream.dispatcher import Dispatcher
 from machinery.store.records import Rule
 from machinery_jobs.state import INCIDENT, READY, SCHEDULED
 
+# The state of a machine that was failed against its processor's will. Such a job is an incident.
+FAILED = "failed"
+
 
 @dataclass
 class Group:
@@ -44,13 +47,15 @@ class _Groups(dict[str, Group]):
 
 async def summarise(automaton: Automaton, dispatcher: Dispatcher) -> Summary:
     engine, groups, states = automaton.engine, _Groups(), Counter[str]()
-    for name, state, machines in await automaton.survey.counts():
-        groups[name].states[state] = machines
+    has_jobs = engine is dispatcher.engine
+    for name, stored, machines in await automaton.survey.counts():
+        state = INCIDENT if has_jobs and stored == FAILED else stored
+        groups[name].states[state] += machines
         states[state] += machines
     await asyncio.sleep(0)
     for name, gauge in (await engine.store.gauges(engine.namespace, engine.clock())).items():
         groups[name].rule = gauge.rule
-    if engine is not dispatcher.engine:
+    if not has_jobs:
         return Summary(sorted(groups.values(), key=lambda it: it.name), states, 0, [])
 
     workers = await connected_workers(dispatcher)

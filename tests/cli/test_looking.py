@@ -1,6 +1,7 @@
 import json
 import re
 
+from tests.support.faulty_jobs import serve_a_failed_job
 from tests.support.waiting import eventually
 
 HOSTILE = "\x1b[2J\x07\x9b\u202e\r[red]x"
@@ -58,6 +59,14 @@ def test_stats_point_out_a_type_without_a_worker(run, data, client, open_stream,
     (worker,) = data("workers", "--type", job_type)
     assert worker["client_id"] == "smith"
     assert worker["subscriptions"] == [{"type": job_type, "active": 1, "max_active": 1}]
+
+
+def test_stats_count_a_job_that_broke_its_processor_as_an_incident(run, data, start_server):
+    server, _ = serve_a_failed_job(start_server, "mail")
+    table = run("stats", "--server", server.thrift).stdout
+    assert re.match(r"TYPE +INCIDENT .*\nmail +1 ", table)
+    (mail,) = data("stats", "--server", server.thrift)
+    assert (mail["states"]["incident"], mail["failed"]) == (1, 1)
 
 
 def test_rules_are_set_shown_and_lifted(run, data, client, job_type):

@@ -4,6 +4,7 @@ import pytest
 
 from tests.console.visitor import Visitor, fail, set_rule
 from tests.support.databases import create_database
+from tests.support.faulty_jobs import serve_a_failed_job
 from tests.support.postgres import Postgres
 from tests.support.thrift import Jobs, as_json
 from tests.support.waiting import eventually
@@ -22,6 +23,13 @@ def test_the_overview_counts_by_type_and_points_out_a_type_with_no_worker(
     open_stream("postman", address=server.grpc).subscribe("mail", lock_duration_ms=3_600_000)
     assert "no worker" not in visitor.sees("/", "mail - 2 - 3 - - - - 1").text
     visitor.sees("/workers", "postman", "mail 3/10")
+
+
+def test_a_job_that_broke_its_processor_is_counted_and_found_as_an_incident(start_server):
+    server, key = serve_a_failed_job(start_server, "mail")
+    visitor = Visitor(server.http)
+    visitor.sees("/", "Incidents 1 waiting for a repair", "mail 1 -")
+    assert visitor.get("/search", type="mail", error="KeyError").machines == [key]
 
 
 def test_the_charts_still_count_jobs_that_have_been_deleted(start_server):

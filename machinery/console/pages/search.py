@@ -6,6 +6,7 @@ from starlette.responses import Response
 
 from machinery.console import formats
 from machinery.console.frame import PAGE_ROWS, Section, Visit
+from machinery.console.summary import FAILED
 from machinery.core.errors import MachineNotFound, Refused
 from machinery.engine.survey import Filter, Listing, matches
 from machinery.store.records import Rule
@@ -23,7 +24,9 @@ async def search(visit: Visit) -> Response:
     group, state, error = (visit.text(name) or None for name in ("type", "state", "error"))
     if "\0" in f"{words}{group}{state}":
         raise Refused("no id, tag, reference, group or state holds the character NUL")
-    if visit.has_jobs and error:
+    engine = visit.automaton.engine
+    # Naming the state spares a read of all causes, but would miss the jobs in the other one.
+    if visit.has_jobs and error and not await engine.store.counts(engine.namespace, FAILED):
         state = state or job_state.INCIDENT
     wanted = Filter(group, state, error=error)
     if words:
@@ -33,7 +36,6 @@ async def search(visit: Visit) -> Response:
     else:
         found = await visit.automaton.survey.find(wanted, visit.text("cursor"), PAGE_ROWS)
 
-    engine = visit.automaton.engine
     summary = await visit.site.summaries[visit.namespace].get()
     groups = summary.groups if summary else []
     chosen = next((it for it in groups if it.name == group), None)
