@@ -1,6 +1,5 @@
 """`machinery backup`."""
 
-import os
 import signal
 from pathlib import Path
 
@@ -9,9 +8,8 @@ import click
 from machinery.cli import output
 from machinery.cli.asking import Progress
 from machinery.cli.exits import Exit, Failure
-from machinery.cli.serve import config_option
+from machinery.cli.serve import config_option, settings_from
 from machinery.core.errors import MachineryError
-from machinery.server import configuration
 from machinery.store.opening import is_postgres
 from machinery.store.sqlite.backup import back_up
 
@@ -37,8 +35,7 @@ def backup(
 
     The copy has every step that was confirmed when the command began. To restore it, serve it.
     """
-    given = {} if database is None else {"database": database}
-    database = configuration.load_settings(given, os.environ, config).database
+    database = settings_from(config, database=database).database
     if is_postgres(database):
         raise Failure(
             "this command copies SQLite stores; for PostgreSQL, use"

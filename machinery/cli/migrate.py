@@ -1,12 +1,11 @@
 """`machinery migrate`."""
 
 import asyncio
-import os
 from pathlib import Path
 
 import click
 
-from machinery.cli.serve import config_option
+from machinery.cli.serve import config_option, settings_from
 from machinery.server import configuration
 from machinery.store.opening import is_postgres, postgres
 from machinery.store.sqlite.file import MIGRATIONS, open_file
@@ -20,8 +19,7 @@ def migrate(database: str | None, config: Path | None) -> None:
 
     A server does the same when it starts. The database is found as `serve` finds it.
     """
-    given = {} if database is None else {"database": database}
-    database = configuration.load_settings(given, os.environ, config).database
+    database = settings_from(config, database=database).database
     if not is_postgres(database):
         with open_file(Path(database)):
             click.echo(f"The schema is at version {len(MIGRATIONS)}.")

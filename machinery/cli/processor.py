@@ -1,7 +1,6 @@
 """`machinery processor`."""
 
 import asyncio
-import os
 from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
@@ -11,9 +10,9 @@ import click
 from machinery.access.door import Door
 from machinery.automaton.processor_service import ProcessorService
 from machinery.automaton.tcp import ThriftServer
-from machinery.cli.serve import config_option
+from machinery.cli.serve import config_option, settings_from
 from machinery.core.errors import CannotStart
-from machinery.server import configuration, logs
+from machinery.server import logs
 from machinery.server.listeners import is_loopback
 from machinery.server.process import address_of, announce_ready, listen, run_until_signalled
 from machinery.server.processors import local_processor
@@ -33,7 +32,7 @@ def processor(target: str, host: str, port: int, insecure: bool, config: Path | 
 
     TARGET is module:object, or the name of a built-in processor such as jobs.
     """
-    settings = configuration.load_settings({}, os.environ, config)
+    settings = settings_from(config)
     logs.configure(settings.log_level, settings.log_format)
     run_until_signalled(partial(_serve, target, host, port, insecure, settings))
 

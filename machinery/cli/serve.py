@@ -39,6 +39,12 @@ config_option = click.option(
 )
 
 
+def settings_from(config: Path | None, **options: str | tuple[str, ...] | None) -> Settings:
+    """An option that was not given is left to the environment and the file."""
+    given = {name: value for name, value in options.items() if value not in (None, ())}
+    return configuration.load_settings(given, os.environ, config)
+
+
 @click.command(params=_options())
 @config_option
 def serve(config: Path | None, **options: str | tuple[str, ...] | None) -> None:
@@ -47,8 +53,7 @@ def serve(config: Path | None, **options: str | tuple[str, ...] | None) -> None:
     Each option, such as --grpc-port, is also a variable (MACHINERY_GRPC_PORT) and a key of the
     file (grpc_port).
     """
-    given = {name: value for name, value in options.items() if value not in (None, ())}
-    settings = configuration.load_settings(given, os.environ, config)
+    settings = settings_from(config, **options)
     logs.configure(settings.log_level, settings.log_format)
     run_until_signalled(partial(_serve, settings))
 

@@ -1,7 +1,6 @@
 """`machinery verify`."""
 
 import asyncio
-import os
 import sys
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import click
 from machinery.cli import output
 from machinery.cli.asking import Progress
 from machinery.cli.exits import Exit, Failure
-from machinery.cli.serve import config_option
+from machinery.cli.serve import config_option, settings_from
 from machinery.core.errors import MachineryError
 from machinery.server import configuration
 from machinery.server.verification import Finding, Verification, open_tables
@@ -28,9 +27,8 @@ def verify(config: Path | None, as_json: bool, **options: str | tuple[str, ...] 
     It takes the settings that `serve` takes, changes nothing, and may run beside a server. It exits
     with 0 if all agrees, 1 if not, 2 for a wrong setting, and 4 if the store cannot be read.
     """
-    given = {name: value for name, value in options.items() if value not in (None, ())}
     try:
-        settings = configuration.load_settings(given, os.environ, config)
+        settings = settings_from(config, **options)
         verification = Verification(settings)
     except MachineryError as error:
         raise Failure(str(error), Exit.USAGE) from None

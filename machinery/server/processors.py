@@ -1,8 +1,8 @@
 """Makes each namespace's processor from its target: built in, `module:object`, or a URL."""
 
 import re
-from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -24,9 +24,14 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 _SCHEMES = ("thrift", "thrift+framed", "http", "https")
 
 
+def targets_of(settings: Settings) -> dict[str, str]:
+    """By namespace."""
+    return {name: name for name in BUILT_IN} | settings.processor
+
+
 @asynccontextmanager
 async def open_processors(settings: Settings, clock: Clock) -> AsyncIterator[dict[str, Processor]]:
-    targets = {name: name for name in BUILT_IN} | settings.processor
+    targets = targets_of(settings)
     if settings.default_namespace not in targets:
         known = ", ".join(targets)
         raise CannotStart(f"default_namespace {settings.default_namespace!r} is none of: {known}")
@@ -59,15 +64,22 @@ def load_machine(target: str, settings: Settings) -> Machine[Any]:
     return machine
 
 
-def local_processor(target: str, settings: Settings, stack: AsyncExitStack) -> Processor:
+@contextmanager
+def inspecting(target: str) -> Iterator[None]:
+    """Turns a mistake in a machine's methods or annotations into `CannotStart`."""
     try:
+        yield
+    except (TypeError, NameError, IndexError) as error:
+        raise CannotStart(f"cannot use {target} as a processor: {error}") from None
+
+
+def local_processor(target: str, settings: Settings, stack: AsyncExitStack) -> Processor:
+    with inspecting(target):
         machine = load_machine(target, settings)
         if target in BUILT_IN:
             return KitProcessor(machine)
         threads = settings.processor_concurrency
         processor = ThreadedProcessor(machine, threads, settings.max_message_bytes)
-    except (TypeError, NameError, IndexError) as error:
-        raise CannotStart(f"cannot use {target} as a processor: {error}") from None
     stack.push_async_callback(processor.close)
     return processor
 

@@ -10,8 +10,7 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import NamedTuple
 
-from machinery.core.errors import CannotStart
-from machinery.server.processors import BUILT_IN, load_machine
+from machinery.server.processors import inspecting, load_machine, targets_of
 from machinery.server.replay import Complaint, Replay, Rules, check_structure, is_whole
 from machinery.server.settings import Settings
 from machinery.store.audit import Audit, Stored, Tables
@@ -45,14 +44,12 @@ def open_tables(database: str) -> AbstractAsyncContextManager[Tables]:
 class Verification:
     def __init__(self, settings: Settings) -> None:
         """Raises `CannotStart` if a processor cannot be loaded."""
-        self._targets = {name: name for name in BUILT_IN} | settings.processor
+        self._targets = targets_of(settings)
         self._rules: dict[str | None, Rules] = {}
         for name, target in self._targets.items():
-            try:
-                if "://" not in target:
+            if "://" not in target:
+                with inspecting(target):
                     self._rules[name] = Rules(load_machine(target, settings))
-            except (TypeError, NameError, IndexError) as error:
-                raise CannotStart(f"cannot use {target} as a processor: {error}") from None
         self._names: dict[int, str] = {}
         self._checked: Counter[int | None] = Counter()
 
