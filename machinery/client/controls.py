@@ -74,8 +74,7 @@ class RuleOperations(Machines):
     @operation
     def rules(self) -> Steps[dict[str, JobRule]]:
         """The rule of each job type that is paused or limited."""
-        request = self._namespace.request("getRules")
-        rules = yield from persist(request, Effect.NONE, self._timeout_s)
+        rules = yield from self._look("getRules")
         return {rule.group: _read_rule(rule) for rule in rules}
 
     def _set_rule(self, job_type: str, **fields: int) -> Steps[JobRule]:

@@ -31,8 +31,7 @@ class _Following(Machines):
     @operation
     def position(self) -> Steps[int]:
         """The position behind the latest event. Follow from here to get only what comes next."""
-        request = self._namespace.request("follow", None, 1, 0)
-        position: int = (yield from persist(request, Effect.NONE, self._timeout_s)).position
+        position: int = (yield from self._look("follow", None, 1, 0)).position
         return position
 
     @operation

@@ -102,8 +102,7 @@ class JobOperations(RuleOperations):
         jobs: list[JobStatus] = []
         while size := min(_PAGE_JOBS, most - len(jobs)):
             behind = str(after) if after else None
-            request = self._namespace.request("findByReference", reference, behind, size)
-            page = yield from persist(request, Effect.NONE, self._timeout_s)
+            page = yield from self._look("findByReference", reference, behind, size)
             for machine in page:
                 after = int(machine.id)
                 with suppress(MachineNotFound):  # destroyed since it was listed

@@ -55,6 +55,11 @@ class Machines:
         self._namespace = Namespace(namespace)
         self._timeout_s = timeout_s
 
+    def _look(self, method: str, *arguments: object) -> Steps[Any]:
+        """A request that only reads, and names no machine."""
+        request = self._namespace.request(method, *arguments)
+        return (yield from persist(request, Effect.NONE, self._timeout_s))
+
     def _ask(self, effect: Effect, method: str, machine: Reference, *rest: object) -> Steps[Any]:
         request = self._namespace.request(method, reference(machine), *rest)
         try:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from machinery.client.machines import Description, Machines, Reference, read_description
 from machinery.client.operations import Steps, operation
-from machinery.client.retries import Effect, persist
+from machinery.client.retries import Effect
 from machinery.core import options
 from machinery.wire.idl import extended
 
@@ -127,10 +127,6 @@ class OverviewOperations(Machines):
         """The names of all the server's namespaces."""
         names: list[str] = yield from self._look("getNamespaces")
         return names
-
-    def _look(self, method: str, *arguments: object) -> Steps[Any]:
-        request = self._namespace.request(method, *arguments)
-        return (yield from persist(request, Effect.NONE, self._timeout_s))
 
 
 class WatchOperations(Machines):

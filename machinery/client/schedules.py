@@ -124,16 +124,14 @@ class ScheduleOperations(Machines):
         """All schedules, by name."""
         statuses: list[ScheduleStatus] = []
         after = None
-        while True:
-            request = self._namespace.request("findByReference", REFERENCE, after, _PAGE)
-            if not (page := (yield from persist(request, Effect.NONE, self._timeout_s))):
-                return sorted(statuses, key=lambda status: status.name)
+        while page := (yield from self._look("findByReference", REFERENCE, after, _PAGE)):
             for found in page:
                 try:
                     statuses.append((yield from self._status(found.id, found.failure)))
                 except MachineNotFound:
                     continue  # deleted meanwhile
             after = page[-1].id
+        return sorted(statuses, key=lambda status: status.name)
 
     @operation
     def pause(self, name: str) -> Steps[None]:
