@@ -75,12 +75,11 @@ class Identities:
         identity = Identity(name, entry.role)
         if entry.token is None and entry.certificate is None:
             raise msgspec.ValidationError("it needs a `token` or a `certificate`")
-        owners = [
-            self._by_digest.setdefault(_digest(entry.token), identity) if entry.token else identity,
-            self._by_certificate.setdefault(entry.certificate, identity)
-            if entry.certificate
-            else identity,
-        ]
+        owners = []
+        if entry.token:
+            owners.append(self._by_digest.setdefault(_digest(entry.token), identity))
+        if entry.certificate:
+            owners.append(self._by_certificate.setdefault(entry.certificate, identity))
         for owner in owners:
             if owner is not identity:
                 raise msgspec.ValidationError(f"it has the same credentials as {owner.name!r}")

@@ -14,7 +14,7 @@ def demo() -> None:
     """
     # gRPC's core would write a line of its own into the story when the server restarts.
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
-    # Imported here, so that `machinery --help` does not load gRPC.
+    # Imported here, since gRPC reads that variable when it is loaded.
     from machinery.cli.demo_story import tell
 
     tell()

@@ -102,11 +102,11 @@ def limit(
         _print(session, group, rule or JobRule())
     elif changes:
         raise click.UsageError("name the TYPE to limit")
-    elif (rules := session.machines.rules()) and not session.as_json:
-        rows = [(name, in_words(rule)) for name, rule in rules.items()]
-        output.table([session.group_heading, "rule"], rows)
     elif session.as_json:
+        rules = session.machines.rules()
         output.print_json_array({"type": name, **as_data(rule)} for name, rule in rules.items())
+    elif rows := [(name, in_words(rule)) for name, rule in session.machines.rules().items()]:
+        output.table([session.group_heading, "rule"], rows)
     else:
         output.remark("Nothing is paused or limited.")
 

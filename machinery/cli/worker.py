@@ -17,7 +17,7 @@ def worker(target: str, processes: int) -> None:
 
     SIGTERM or Ctrl-C lets running jobs finish. A second Ctrl-C stops at once.
     """
-    # Imported here, so that `machinery --help` does not load gRPC.
+    # Imported here, so that this command's help and completion do not load gRPC.
     from machinery.worker.supervisor import Supervisor, log_to_stderr
 
     supervisor = Supervisor(target, processes)

@@ -65,14 +65,14 @@ class Visit:
     site: Site
     request: Request
     sections: Sequence[Section]
-    section: Section | None
+    section: Section
     # The namespace that the navigation keeps.
     namespace: str
     form: dict[str, str] = field(default_factory=dict)
 
     @property
     def automaton(self) -> Automaton:
-        return self.site.automata[(self.section and self.section.namespace) or self.namespace]
+        return self.site.automata[self.section.namespace or self.namespace]
 
     @property
     def has_jobs(self) -> bool:
