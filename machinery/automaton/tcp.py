@@ -10,11 +10,12 @@ for the rest of a message, or for a reply to be read, or for its credentials, is
 import asyncio
 import logging
 import socket
+import sys
 from collections import deque
-from collections.abc import Callable
 from typing import cast
 
 from machinery.access.door import Door, common_name, expect_no_farewell
+from machinery.automaton.acceptor import Acceptor
 from machinery.automaton.budget import (
     REQUEST_BYTES,
     REST_SECONDS,
@@ -46,19 +47,17 @@ class ThriftServer:
         self._door = door
         self._connections: set[_Connection] = set()
 
-    async def start(self, listener: socket.socket) -> None:
-        self._server = await asyncio.get_running_loop().create_server(
-            lambda: _Connection(
-                self._service, self._door, self._connections.add, self._connections.discard
-            ),
-            sock=listener,
-            backlog=1024,
-            ssl=self._door.tls.context() if self._door.tls else None,
+    async def start(self, listener: socket.socket, max_connections: int = sys.maxsize) -> None:
+        self._acceptor = Acceptor(
+            listener,
+            lambda: _Connection(self._service, self._door, self._connections),
+            self._door.tls.context() if self._door.tls else None,
+            max_connections,
         )
 
     async def stop(self, grace_seconds: float) -> None:
         """Takes no more requests, and gives the replies to those it took this long to leave."""
-        self._server.close()
+        await self._acceptor.stop()
         if closing := [connection.stop() for connection in self._connections]:
             await asyncio.wait(closing, timeout=grace_seconds)
         for connection in list(self._connections):
@@ -66,16 +65,10 @@ class ThriftServer:
 
 
 class _Connection(asyncio.Protocol):
-    def __init__(
-        self,
-        service: Service,
-        door: Door,
-        opened: Callable[["_Connection"], None],
-        closed: Callable[["_Connection"], None],
-    ) -> None:
+    def __init__(self, service: Service, door: Door, connections: set["_Connection"]) -> None:
         self._service = service
         self._door = door
-        self._opened, self._closed = opened, closed
+        self._connections = connections
         self._loop = asyncio.get_running_loop()
         self._reader = MessageReader(service.max_message_bytes, None, service.max_values)
         self._account = Account(service.budget)
@@ -108,10 +101,10 @@ class _Connection(asyncio.Protocol):
         if self._session.identity is None:
             seconds = self._service.budget.patience_seconds
             self._probation = self._loop.call_later(seconds, self._dismiss_stranger)
-        self._opened(self)
+        self._connections.add(self)
 
     def connection_lost(self, error: Exception | None) -> None:
-        self._closed(self)
+        self._connections.discard(self)
         self._lost.set_result(None)
         self._reader.drop()
         self._account.hold(0)

@@ -52,6 +52,7 @@ class StreamServer:
         self._server = grpc.aio.server(
             options=[
                 ("grpc.so_reuseport", 0),
+                ("grpc.max_allowed_incoming_connections", settings.max_connections),
                 ("grpc.max_receive_message_length", settings.max_message_bytes),
                 ("grpc.max_connection_idle_ms", _IDLE_MS),
                 ("grpc.keepalive_time_ms", third),

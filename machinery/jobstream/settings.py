@@ -17,6 +17,9 @@ class StreamSettings(JobSettings, frozen=True, kw_only=True):
     silent_peer_ms: Annotated[
         int, Meta(ge=300, lt=2**31, description="A silent worker's stream ends within this time.")
     ] = 30_000
+    max_connections: Annotated[
+        int, Meta(ge=1, lt=2**31, description="Open connections on each port.")
+    ] = 5000
     max_message_bytes: Annotated[
         Count, Meta(description="The limit on one Thrift or gRPC message.")
     ] = DEFAULT_MAX_MESSAGE_BYTES

@@ -14,6 +14,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from machinery.access.door import Door, expect_no_farewell
 from machinery.access.http import Gatekeeper
+from machinery.automaton.acceptor import Acceptor
 from machinery.server.origins import SameOrigin
 
 _KEEP_ALIVE_SECONDS = 5
@@ -79,15 +80,13 @@ class HttpServer(uvicorn.Server):
         allowed_hosts: Iterable[str],
         slow_client_ms: int,
     ) -> None:
-        class Connection(_Connection):
-            patience_seconds = max(slow_client_ms / 1000, _KEEP_ALIVE_SECONDS)
-
+        self._patience_seconds = max(slow_client_ms / 1000, _KEEP_ALIVE_SECONDS)
         super().__init__(
             uvicorn.Config(
                 SameOrigin(Gatekeeper(Starlette(routes=routes), door), allowed_hosts),
                 ssl_certfile=door.tls.certificate if door.tls else None,
                 ssl_keyfile=door.tls.key if door.tls else None,
-                http=Connection,
+                http=_Connection,
                 proxy_headers=False,  # or a caller could choose the address that is recorded
                 timeout_keep_alive=_KEEP_ALIVE_SECONDS,
                 lifespan="off",
@@ -100,10 +99,18 @@ class HttpServer(uvicorn.Server):
             )
         )
 
-    def start(self, listener: socket.socket) -> None:
-        self._serving = asyncio.create_task(self.serve([listener]))
+    def start(self, listener: socket.socket, max_connections: int) -> None:
+        self.config.load()
+        self._acceptor = Acceptor(listener, self._connection, self.config.ssl, max_connections)
+        self._serving = asyncio.create_task(self.serve(sockets=[]))
+
+    def _connection(self) -> _Connection:
+        connection = _Connection(self.config, self.server_state, app_state={})
+        connection.patience_seconds = self._patience_seconds
+        return connection
 
     async def stop(self) -> None:
+        await self._acceptor.stop()
         self.should_exit = True
         await self._serving
 

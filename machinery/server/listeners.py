@@ -2,8 +2,9 @@
 
 import ipaddress
 import logging
+import resource
 import socket
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 from machinery.access.door import Door, ServerTls
@@ -15,6 +16,8 @@ from machinery.server.settings import Settings
 log = logging.getLogger(__name__)
 
 _NAMES = ("grpc", "thrift", "http")
+# Open files for the store, the event loops, imports and whatever processors open.
+_SPARE_FILES = 256
 
 
 def open_listeners(settings: Settings, stack: AsyncExitStack) -> dict[str, socket.socket]:
@@ -26,6 +29,29 @@ def open_listeners(settings: Settings, stack: AsyncExitStack) -> dict[str, socke
         host = getattr(settings, f"{name.partition('-')[0]}_host") or settings.host
         listeners[name] = stack.enter_context(listen(host, port, f"--{name}-port"))
     return listeners
+
+
+def connections_per_port(settings: Settings, ports: int) -> int:
+    """Raises the limit on open files to fit `max_connections`, or else allows fewer.
+
+    Either way callers cannot take the files that the store needs.
+    """
+    spare = _SPARE_FILES + settings.processor_concurrency * len(settings.processor)
+    needed = spare + ports * settings.max_connections
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft == resource.RLIM_INFINITY or soft >= needed:
+        return settings.max_connections
+    with suppress(ValueError, OSError):  # the system may allow less than the hard limit says
+        raised = needed if hard == resource.RLIM_INFINITY else min(needed, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (raised, hard))
+        soft = raised
+    allowed = (soft - spare) // ports
+    shortage = f"the limit on open files (ulimit -n) is {soft}, and max_connections needs {needed}"
+    if allowed < 1:
+        raise CannotStart(shortage)
+    if allowed < settings.max_connections:
+        log.warning("%s; each port takes only %d connections", shortage, allowed)
+    return allowed
 
 
 def is_loopback(listener: socket.socket) -> bool:

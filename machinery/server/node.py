@@ -6,6 +6,8 @@ from collections.abc import AsyncIterator, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
+from msgspec.structs import replace
+
 from machinery.automaton.budget import Budget
 from machinery.automaton.http import thrift_routes
 from machinery.automaton.service import AutomatonService
@@ -19,7 +21,7 @@ from machinery.engine.engine import Engine
 from machinery.jobstream.census import connected_workers
 from machinery.jobstream.server import StreamServer
 from machinery.server.http import HttpServer, health_routes
-from machinery.server.listeners import doors_of, open_listeners
+from machinery.server.listeners import connections_per_port, doors_of, open_listeners
 from machinery.server.metrics import Metrics
 from machinery.server.process import address_of
 from machinery.server.processors import open_processors
@@ -90,6 +92,7 @@ async def run_node(settings: Settings, clock: Clock | None = None) -> AsyncItera
         listeners = open_listeners(settings, stack)
         node.addresses = {name: address_of(it) for name, it in listeners.items()}
         doors = doors_of(listeners, settings)
+        settings = replace(settings, max_connections=connections_per_port(settings, len(listeners)))
         store = await open_store(settings.database, settings.listen_database)
         stack.push_async_callback(store.close)
         await stack.enter_async_context(node._background(store.run()))
@@ -144,11 +147,11 @@ async def run_node(settings: Settings, clock: Clock | None = None) -> AsyncItera
             settings.http_allowed_hosts,
             settings.slow_client_ms,
         )
-        http.start(listeners["http"])
+        http.start(listeners["http"], settings.max_connections)
         stack.push_async_callback(http.stop)
 
         thrift = ThriftServer(service, doors["thrift"])
-        await thrift.start(listeners["thrift"])
+        await thrift.start(listeners["thrift"], settings.max_connections)
         stack.push_async_callback(thrift.stop, _GRACE_SECONDS)
         stack.callback(service.end_waits)
 
