@@ -1,8 +1,9 @@
 """However much callers offer, and however slowly they go, a node holds a bounded amount."""
 
 import http.client
+import json
 import socket
-from contextlib import ExitStack, closing
+from contextlib import closing
 from struct import pack
 
 import grpc
@@ -24,12 +25,6 @@ MOST_GROWTH_MEGABYTES = 200
 SETTINGS = {"slow_client_ms": 300}
 
 
-@pytest.fixture
-def dial():
-    with ExitStack() as stack:
-        yield lambda address, **how: stack.enter_context(closing(raw.Connection(address, **how)))
-
-
 def http_response(connection):
     with closing(http.client.HTTPResponse(connection.socket)) as response:
         response.begin()
@@ -38,8 +33,9 @@ def http_response(connection):
 
 @pytest.mark.needs("linux")
 def test_under_a_flood_of_starts_memory_is_bounded_and_reports_get_through(
-    start_server, open_stream
+    start_server, open_stream, dial
 ):
+    """The flood is sized by what the node may hold. Its rate depends on the machine."""
     server = start_server(**TIGHT)
     jobs, worker = Jobs(server), open_stream(address=server.grpc, kind=ExtendedStream)
     keys = jobs.start_many("held", 2)
@@ -48,6 +44,8 @@ def test_under_a_flood_of_starts_memory_is_bounded_and_reports_get_through(
     before, large = peak_megabytes(server), raw.start("flood", LARGE)
     crowd = Crowd().add(50, server.thrift, raw.sized(large))
     crowd.add(50, server.http, as_http(large))
+    room = TIGHT["max_buffered_bytes"] + TIGHT["max_running_bytes"]
+    assert len(crowd.heard) * len(large) >= 10 * room, "offered at once"
     with crowd.add(2, server.thrift, raw.start("flood") * 1000):
         eventually(lambda: len(crowd.told_to_retry) > 25)
         assert worker.send(extend_lock={"key": keys[0]}).lock_until
@@ -56,7 +54,10 @@ def test_under_a_flood_of_starts_memory_is_bounded_and_reports_get_through(
         eventually(lambda: crowd.sent_bytes > 2 * MOST_GROWTH_MEGABYTES * MIB)
         assert peak_megabytes(server) - before < MOST_GROWTH_MEGABYTES
     assert {jobs.get(key)["state"] for key in keys} == {"completed"}
-    assert jobs.get(keys[-1] + 1)["type"] == "flood"
+    # A large reply finds room only once the node has noticed that the crowd is gone.
+    client, first = dial(server.thrift), raw.consult(keys[-1] + 1)
+    job = eventually(lambda: getattr(client.ask(first), "success", None))
+    assert json.loads(job)["type"] == "flood"
 
 
 @pytest.mark.needs("linux")
