@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 from contextvars import Context
+from dataclasses import dataclass
 from typing import Any
 
 from msgspec import Struct
@@ -63,6 +64,7 @@ class Request(Struct, gc=False):
     error: MachineryError | None = None
 
 
+@dataclass(slots=True)
 class Machine(Staged):
     stored_failure: str | None
     memory: Any

@@ -1,6 +1,7 @@
 """One commit, and the reasons for which a store turns it down."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from machinery.core.steps import Label, Snapshot
@@ -10,6 +11,7 @@ from machinery.store.records import GONE, Record
 Name = tuple[bool, str]
 
 
+@dataclass(slots=True)
 class Staged(Record):
     """A record with steps that are not committed yet, and what the store has without them."""
 

@@ -1,8 +1,7 @@
 """What the store is asked for and what it returns. Times are Unix milliseconds."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
-
-from msgspec import Struct
 
 from machinery.core.steps import Label
 
@@ -16,7 +15,9 @@ GONE = Label("", "", ended=True)
 Position = tuple[int, int]
 
 
-class Record(Struct, gc=False):
+# Not a Struct: each step sets many fields, and Python sets a plain slot ten times as fast.
+@dataclass(slots=True)
+class Record:
     """All that is stored about a machine beside its events and names."""
 
     id: int

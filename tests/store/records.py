@@ -1,12 +1,14 @@
 """Shorthands for what a store is handed."""
 
-from msgspec.structs import astuple
+from dataclasses import fields
+from operator import attrgetter
 
 from machinery.core.steps import WORKING
 from machinery.store.changes import Changes, Staged
 from machinery.store.records import GONE, Record
 
 NOW = 1_800_000_000_000
+values = attrgetter(*(field.name for field in fields(Record)))
 
 
 def record(machine_id, last_event=0, *, version=1, timer=None, failure=None, label=WORKING):
@@ -16,7 +18,7 @@ def record(machine_id, last_event=0, *, version=1, timer=None, failure=None, lab
 def changes(*written, events=(), tags=(), snapshots=None):
     """Each record is one step on: from nothing at version 1, and else from a working machine."""
     staged = [
-        Staged(*astuple(each), each.version - 1, GONE if each.version == 1 else WORKING, 0)
+        Staged(*values(each), each.version - 1, GONE if each.version == 1 else WORKING, 0)
         for each in written
     ]
     names = [(False, tag, machine_id) for tag, machine_id in tags]
