@@ -114,7 +114,8 @@ async def test_every_read_seeks_in_an_index_and_sorts_nothing(tmp_path, monkeypa
         for sql, parameters in wanted.items():
             for *_, step in connection.execute(f"EXPLAIN QUERY PLAN {sql}", parameters):
                 assert "TEMP B-TREE" not in step, sql
-                assert not step.startswith("SCAN") or step.split()[1] in TINY_TABLES, sql
+                if step.startswith("SCAN") and "(subquery-" not in step:  # which has its own steps
+                    assert step.split()[1] in (*TINY_TABLES, "CONSTANT"), sql
                 assert not step.endswith("(namespace=?)"), sql
 
 

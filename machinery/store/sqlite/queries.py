@@ -28,17 +28,24 @@ FOLLOW = """
 EVENTS = "SELECT body FROM events WHERE machine = ? AND id > ? AND id <= ? ORDER BY id"
 # Two ranges, because SQLite does not seek on a row value that ends in the rowid.
 _UNGATED = """
-    SELECT rank, id, 1, NULL, NULL FROM machines INDEXED BY machines_by_label
+    SELECT rank, id FROM machines INDEXED BY machines_by_label
     WHERE namespace = ?1 AND label_group = ?2 AND state = ?3 AND (gate IS NULL) = 1
 """
+# The machines without a gate and the heads of lines, each as JSON: a row apiece would cost more.
 TAKE = f"""
-    {_UNGATED} AND rank = ?4 AND id > ?5
-    UNION ALL
-    {_UNGATED} AND rank > ?4 AND rank < ?6
-    UNION ALL
-    SELECT rank, id, room, gate, gate_limit FROM heads INDEXED BY heads_by_label
-    WHERE namespace = ?1 AND label_group = ?2 AND state = ?3 AND (rank, id) > (?4, ?5) AND rank < ?6
-    ORDER BY rank, id LIMIT ?7
+    SELECT (
+        SELECT json_group_array(json_array(rank, id)) FROM (
+            {_UNGATED} AND rank = ?4 AND id > ?5 UNION ALL {_UNGATED} AND rank > ?4 AND rank < ?6
+            ORDER BY rank, id LIMIT ?7
+        )
+    ), (
+        SELECT json_group_array(json_array(rank, id, room, gate, gate_limit)) FROM (
+            SELECT * FROM heads INDEXED BY heads_by_label
+            WHERE namespace = ?1 AND label_group = ?2 AND state = ?3
+                AND (rank, id) > (?4, ?5) AND rank < ?6
+            ORDER BY rank, id LIMIT ?7
+        )
+    )
 """
 _IN_LINE = """
     SELECT rank, id FROM machines INDEXED BY machines_by_gate WHERE namespace = ?1 AND gate = ?2

@@ -5,10 +5,10 @@ would only take turns at the GIL for it; that thread is left the work which SQLi
 """
 
 import json
-from collections import Counter
+from bisect import bisect
 from collections.abc import Iterator, Sequence
 from functools import cache
-from itertools import chain
+from itertools import chain, groupby
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -18,9 +18,9 @@ from machinery.store.sqlite.rows import RECORD_COLUMNS, values_of
 
 Statement = tuple[str, Sequence[Any]]
 
-# Each statement costs the thread a turn at the GIL, so many rows go into one. Their number is a
-# power of two, which keeps the statements few and short enough to stay prepared.
-_MAX_ROWS = 256
+# Each statement costs the thread a turn at the GIL, so many rows go into one. Only these numbers
+# of rows are used, which keeps the statements few and short enough to stay prepared.
+_ROW_COUNTS = (*range(1, 8), *range(8, 64, 8), *range(64, 257, 64))
 _FEW, _FEW_BYTES = 4, 65_536
 # What a row counts for beside its body.
 _ROW_BYTES = 256
@@ -40,7 +40,6 @@ _DESTROY = [f"DELETE FROM machines WHERE id {_LISTED}"] + [
 ]
 
 _LABEL, _STORED_LABEL = attrgetter("label"), attrgetter("stored_label")
-_KIND = attrgetter("group", "state", "holder")
 
 
 class Plan(NamedTuple):
@@ -89,7 +88,7 @@ def _insert(template: str, first: int | None, width: int, values: list[Any]) -> 
     """`first`, if given, goes before the `width` values of each row."""
     done = 0
     while left := (len(values) - done) // width:
-        count = min(_MAX_ROWS, 1 << left.bit_length() - 1)
+        count = _ROW_COUNTS[bisect(_ROW_COUNTS, left) - 1]
         yield _statement(template, first, count, width), values[done : done + count * width]
         done += count * width
 
@@ -103,9 +102,9 @@ def _statement(template: str, first: int | None, count: int, width: int) -> str:
 def _count_changes(written: Sequence[Staged]) -> list[Any]:
     changes: dict[tuple[str, str], list[int]] = {}
     for sign, labels in (-1, map(_STORED_LABEL, written)), (1, map(_LABEL, written)):
-        for (group, state, holder), count in Counter(map(_KIND, labels)).items():
-            change = changes.setdefault((group, state), [0, 0])
+        for label, run in groupby(labels):
+            change, count = changes.setdefault((label.group, label.state), [0, 0]), len(list(run))
             change[0] += sign * count
-            change[1] += sign * count * (holder is not None)
+            change[1] += sign * count * (label.holder is not None)
     changes.pop((GONE.group, GONE.state), None)
     return _flat([(*kind, *change) for kind, change in changes.items() if any(change)])

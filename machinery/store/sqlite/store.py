@@ -51,6 +51,9 @@ _QUICK_SECONDS = 0.002
 # How many events of other namespaces a follower skips before it lets the loop run.
 _FOLLOW_SPAN = 20_000
 
+_read_positions = msgspec.json.Decoder(list[Position]).decode
+_read_heads = msgspec.json.Decoder(list[tuple[int, int, int, str, int]]).decode
+
 
 class SqliteStore:
     shared = False
@@ -206,9 +209,12 @@ class SqliteStore:
 
     def _take(self, namespace: int, want: Want) -> list[Position]:
         group, state, after, end, limit = want
-        rows = self._read(queries.TAKE, namespace, group, state, *after, end, limit)
-        found = [row[:2] for row in rows]
-        for *_, room, gate, gate_limit in [row for row in rows if row[2] > 1]:
+        [(ungated, gated)] = self._read(queries.TAKE, namespace, group, state, *after, end, limit)
+        heads = _read_heads(gated)
+        found = sorted(_read_positions(ungated) + [head[:2] for head in heads])[:limit]
+        for rank, first, room, gate, gate_limit in heads:
+            if room == 1 or (rank, first) > found[-1]:
+                continue
             # No line is read beyond the last machine that could still be among the first.
             last = found[-1] if len(found) == limit else (end, 0)
             most = min(room, limit) - 1
