@@ -81,6 +81,10 @@ class Engine:
             self._bench.to_step.set()
         self._queue.append(request)
 
+    def submit_all(self, requests: list[Request]) -> None:
+        self._bench.to_step.set()
+        self._queue += requests
+
     async def perform(
         self,
         machine_id: int,

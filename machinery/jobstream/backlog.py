@@ -21,6 +21,8 @@ from machinery.store.records import Position, Want
 from machinery_jobs.state import READY
 
 _OFFERS_AT_ONCE = 256
+# Hungry types share those offers, but a read for fewer jobs than this is hardly cheaper.
+_LEAST_SHARE = 8
 _REST_SECONDS = 0.25
 _MAX_RATE_WAIT_MS = 1000
 
@@ -188,9 +190,10 @@ class Backlog(Watcher):
         wanted = {}
         promised: dict[Subscriber, int] = {}
         budget = _OFFERS_AT_ONCE
+        share = max(_LEAST_SHARE, budget // len(self._hungry))
         # Types take turns, so that none starves under a stream's limit on all of them together.
         for topic in sorted(self._hungry, key=attrgetter("served", "job_type")):
-            allowed = min(budget, self._allowances.get(topic.job_type, budget))
+            allowed = min(budget, share, self._allowances.get(topic.job_type, share))
             for lane in (topic.suspects, topic.others):
                 if lane.cursor is DRAINED or allowed <= 0:
                     continue

@@ -152,18 +152,20 @@ class Dispatcher(Watcher):
             self.engine.wake()
 
     def _offer(self, lane: Lane, positions: list[Position]) -> None:
-        topic, submit, answered = lane.topic, self.engine.submit, self._answered
-        for rank, key in positions:
-            if key in self._slots:
-                continue
-            subscription = topic.next_in_turn(lane)
+        topic, answered = lane.topic, self._answered
+        positions = [it for it in dict.fromkeys(positions) if it[1] not in self._slots]
+        offered, size = 0, topic.job_bytes
+        while offered < len(positions):
+            subscription, most = topic.next_in_turn(lane)
             if subscription is None:
-                lane.rewind(rank, key)
-                return
-            topic.undecided_offers += 1
-            subscription.stream.unsent_bytes += topic.job_bytes
-            self._fill(key, _Slot(subscription, rank, topic.job_bytes))
-            submit(Request(key, subscription.deliver, answered))
+                lane.rewind(*positions[offered])
+                break
+            share, call = positions[offered : offered + most], subscription.deliver
+            offered += len(share)
+            subscription.stream.unsent_bytes += size * len(share)
+            self._fill(subscription, share, size)
+            self.engine.submit_all([Request(key, call, answered) for _, key in share])
+        topic.undecided_offers += offered
 
     def _answered(self, request: Request) -> None:
         key, error, undoing = request.machine_id, request.error, request.context
@@ -204,14 +206,17 @@ class Dispatcher(Watcher):
         if label.state == READY:
             self._backlog.add_fresh(key, label)
         elif label.holder and (stream := self.streams.get(label.holder)):
-            self._fill(key, _Slot(self._subscription(stream, label.group), label.rank))
+            self._fill(self._subscription(stream, label.group), [(label.rank, key)], 0)
 
-    def _fill(self, key: int, slot: _Slot) -> None:
-        self._slots[key] = slot
-        subscription = slot.subscription
-        subscription.held += 1
-        subscription.stream.slots.add(key)
-        subscription.stream.suspects += slot.rank >= subscription.topic.others.end
+    def _fill(self, subscription: Subscription, share: list[Position], offered_bytes: int) -> None:
+        """The positions are all of one lane."""
+        stream, slots = subscription.stream, self._slots
+        for rank, key in share:
+            slots[key] = _Slot(subscription, rank, offered_bytes)
+            stream.slots.add(key)
+        subscription.held += len(share)
+        if subscription.topic.lane(share[0][0]).suspects:
+            stream.suspects += len(share)
 
     def _free(self, key: int) -> None:
         slot = self._slots.pop(key)

@@ -37,10 +37,6 @@ class Subscriber:
         # It has been passed over for lack of room, and must be queued again when it has some.
         self.passed_over = False
 
-    def is_full(self) -> bool:
-        crowded = len(self.slots) >= self.max_slots or self.unsent_bytes >= MAX_UNSENT_BYTES
-        return crowded or self.stalled
-
     def room(self, job_bytes: int) -> int:
         if self.stalled:
             return 0
@@ -118,21 +114,26 @@ class Topic:
             subscription.queued = False
             self._turns.remove(subscription)
 
-    def next_in_turn(self, lane: Lane) -> Subscription | None:
-        """Goes round the subscriptions that have room for a job of the lane."""
+    def next_in_turn(self, lane: Lane) -> tuple[Subscription | None, int]:
+        """Goes round the subscriptions that have room for a job of the lane.
+
+        Each may take one job in its turn, or all that it has room for if it is the only one.
+        """
         turns = self._turns
         for _ in range(len(turns)):
             subscription = turns.popleft()
             stream = subscription.stream
             if subscription.held >= subscription.cap:
                 subscription.queued = False
-            elif stream.is_full():
+            elif (room := stream.room(self.job_bytes)) <= 0:
                 subscription.queued, stream.passed_over = False, True
             else:
                 turns.append(subscription)
+                if len(turns) == 1 and not lane.suspects:
+                    return subscription, min(room, subscription.cap - subscription.held)
                 if not (lane.suspects and stream.suspects):
-                    return subscription
-        return None
+                    return subscription, 1
+        return None, 0
 
     def demand(self, lane: Lane, most: int, promised: dict[Subscriber, int]) -> int:
         """How many jobs of the lane could be placed, beside those `promised`, which it adds to."""
