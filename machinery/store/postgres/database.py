@@ -1,13 +1,13 @@
 """Runs statements, and says of each failure whether the statement may have taken effect.
 
-Every statement is a transaction of its own and keeps no session state, so a pooler in transaction
-mode works as well as a direct connection.
+Every statement is a transaction of its own and needs no session state, so a pooler in transaction
+mode works. Only a direct connection keeps its statements prepared, which saves each a round trip.
 """
 
 import asyncio
 import re
 from collections import deque
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cache
 from typing import Any
 
@@ -22,10 +22,14 @@ _CONNECTIONS = 8
 _TIMEOUT_SECONDS = 20.0
 _OPTIONS: dict[str, Any] = {
     "timeout": 5,
-    "statement_cache_size": 0,
     "target_session_attrs": "read-write",
     "server_settings": {"application_name": "machinery"},
 }
+# A pooler makes up the process id that it tells its clients. A kept plan could date from when a
+# table was small, so only the parsing is kept.
+_IF_DIRECT = """
+    SELECT set_config('plan_cache_mode', 'force_custom_plan', false) WHERE pg_backend_pid() = {}
+"""
 # Classes of SQLSTATE.
 _CONNECTION_LOST, _ROLLED_BACK, _SHUTTING_DOWN, _READ_ONLY = "08", "40", "57", "25"
 
@@ -46,7 +50,7 @@ class _Hosts:
         failures = []
         for url in list(self._urls):
             try:
-                connection: asyncpg.Connection[Any] = await asyncpg.connect(url, **_OPTIONS)
+                connection = await _open(url)
             except BaseException as error:  # a caller that runs out of time moves the search on too
                 if self._urls[0] == url:
                     self._urls.rotate(-1)
@@ -57,6 +61,18 @@ class _Hosts:
                 return connection
         # A wrong password on the primary says more than a standby that is no primary.
         raise next((it for it in failures if isinstance(it, asyncpg.PostgresError)), failures[0])
+
+
+async def _open(url: str) -> "asyncpg.Connection[Any]":
+    connection: asyncpg.Connection[Any] = await asyncpg.connect(url, **_OPTIONS)
+    with ExitStack() as unless_direct:
+        unless_direct.callback(connection.terminate)
+        test = _IF_DIRECT.format(connection.get_server_pid())
+        if await connection.execute(test, timeout=_OPTIONS["timeout"]) == "SELECT 1":
+            unless_direct.pop_all()
+    if connection.is_closed():
+        connection = await asyncpg.connect(url, statement_cache_size=0, **_OPTIONS)
+    return connection
 
 
 # All connections to a URL share what the last one found out.
