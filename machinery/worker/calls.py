@@ -18,6 +18,8 @@ _MAX_CODE_CHARACTERS = 1024
 _MAX_NOTE_CHARACTERS = 500
 # Leaves room for the rest of a request below the 16,384,000 bytes at which the stream is ended.
 _MAX_VARIABLES_BYTES = 16_000_000
+# The most that a completion takes beside its variables.
+_KEY_BYTES = 21
 
 
 class Call:
@@ -29,6 +31,12 @@ class Call:
     def __init__(self, kind: str, request: Request) -> None:
         self.kind = kind  # the field of the request that is set
         self.request = request
+
+    def size(self) -> int:
+        return self.request.ByteSize()
+
+    def write(self, request: Request) -> None:
+        request.CopyFrom(self.request)
 
     @property
     def key(self) -> int:
@@ -57,12 +65,24 @@ class Call:
         return self.kind if self.kind == "max_active_jobs" else f"{self.kind} of job {self.key}"
 
 
-def complete(key: int, variables: object) -> Call:
-    request = Request()
-    body = request.complete
-    body.key = key
-    body.variables = _encoded(variables)
-    return Call("complete", request)
+class Completion(Call):
+    """The commonest request has no message of its own, and is written straight into its list."""
+
+    kind = "complete"
+
+    def __init__(self, key: int, variables: object) -> None:
+        self._key, self._variables = key, _encoded(variables)
+
+    def size(self) -> int:
+        return len(self._variables) + _KEY_BYTES
+
+    def write(self, request: Request) -> None:
+        body = request.complete
+        body.key, body.variables = self._key, self._variables
+
+    @property
+    def key(self) -> int:
+        return self._key
 
 
 def fail(

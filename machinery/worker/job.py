@@ -131,7 +131,7 @@ class Job:
 
     def complete(self, variables: object = None) -> Receipt:
         """Ends the job with this output."""
-        return self._request(calls.complete(self.key, variables))
+        return self._request(calls.Completion(self.key, variables))
 
     def fail(
         self,
@@ -179,7 +179,7 @@ class JobClient:
         self._request = request
 
     def complete(self, key: int, variables: object = None) -> Receipt:
-        return self._request(calls.complete(_key(key), variables))
+        return self._request(calls.Completion(_key(key), variables))
 
     def fail(
         self,

@@ -50,16 +50,18 @@ class Outbox:
         lists = []
         queued = self.queued
         while queued:
+            self.last_id += 1
+            message = Requests(id=self.last_id)
             calls: list[Call] = []
-            size = 0
+            size, add = 0, message.requests.add
             while queued:
-                size += queued[0].request.ByteSize() + _WRAPPING_BYTES
+                size += queued[0].size() + _WRAPPING_BYTES
                 if size > self._max_list_bytes and calls:
                     break
-                calls.append(queued.popleft())
-            self.last_id += 1
+                calls.append(call := queued.popleft())
+                call.write(add())
             self._sent[self.last_id] = Sent(calls, now)
-            lists.append(Requests(id=self.last_id, requests=[call.request for call in calls]))
+            lists.append(message)
         return lists
 
     def confirm(self, list_id: int) -> Sent | None:
@@ -90,7 +92,7 @@ class Outbox:
         """Removes the requests that a server with this limit can never take."""
         self._max_list_bytes = min(self._max_list_bytes, max_bytes // 2)
         most = max_bytes - _WRAPPING_BYTES
-        too_large = [call for call in self.queued if call.request.ByteSize() > most]
+        too_large = [call for call in self.queued if call.size() > most]
         for call in too_large:
             self.queued.remove(call)
         return too_large

@@ -67,7 +67,7 @@ def returned(delivery: Delivery, result: object) -> Call | None:
     if delivery.deferred:
         return None
     try:
-        return calls.complete(delivery.key, result)
+        return calls.Completion(delivery.key, result)
     except Unsendable as error:
         reason = str(error)
         if inspect.iscoroutine(result):

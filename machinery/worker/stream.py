@@ -26,6 +26,9 @@ from machinery.worker.slots import Offer
 log = logging.getLogger("machinery.worker")
 
 MAX_RECONNECT_PAUSE_S = 3.0
+# With no lock at stake there is less hurry. By default this is just short of the 10 s after which
+# the server would send a ping as well.
+_IDLE_INTERVALS = 1.8
 _CHANNEL_OPTIONS = (
     ("grpc.max_receive_message_length", -1),
     # With the shared pool, a new channel would inherit the old one's connection and its backoff.
@@ -94,10 +97,11 @@ class Stream:
 
     def watch(self, now: float) -> None:
         interval_s = self._settings.heartbeat_interval_s
+        silence_s = interval_s if self._ledger.held else interval_s * _IDLE_INTERVALS
         if self._answer_due_at is not None:
             if now > self._answer_due_at:
                 self.end("the server does not answer")
-        elif now - self._heard_at >= interval_s:
+        elif now - self._heard_at >= silence_s:
             # Counted from the question, so that a pause of this process is not taken for silence.
             self._answer_due_at = now + 2 * interval_s
             self._heartbeat_due = True
