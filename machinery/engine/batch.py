@@ -77,6 +77,10 @@ class Batch:
         # Of the machines that were loaded for it, and of the responses that wait for it.
         self.held_bytes = 0
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self.machines or self.errands)
+
     def join(self, machine: Machine, request: Request | None) -> None:
         """Holds the machine, and the answer to the request, until the batch is settled."""
         if machine.owner is not self:
@@ -210,6 +214,7 @@ class Batch:
         self.snapshots |= later.snapshots
         self.requests += later.requests
         self.errands += later.errands
+        self.linked |= later.linked
         self.held_bytes += later.held_bytes
 
     def cut(self, marks: Mapping[int, Mark]) -> None:

@@ -1,11 +1,13 @@
-"""Commits one batch at a time, and only then answers its requests.
+"""Commits batches, and only then answers their requests.
 
 Nothing waits for a batch to fill: an idle engine commits a single step at once, and a busy one
-commits whatever gathered during the last sync. Every answer, even a refusal, waits for its batch,
-so nothing is shown before it is durable. A commit whose outcome is unknown is never repeated; its
-machines are forgotten and read again.
+commits whatever gathered during the last sync. Two large batches may be with the store at once,
+since no machine is in both; they are answered in turn. Every answer, even a refusal, waits for its
+batch, so nothing is shown before it is durable. A commit whose outcome is unknown is never
+repeated; its machines are forgotten and read again.
 """
 
+import asyncio
 from collections.abc import Collection, Mapping
 from time import monotonic
 
@@ -19,38 +21,64 @@ from machinery.engine.workbench import Workbench
 from machinery.store.changes import Crowded, Name, NamesTaken, Overtaken
 from machinery.store.records import Record
 
+# From this many machines on, the store's work on a batch outweighs its sync.
+LARGE_BATCH = 200
+
 
 class Committer:
     def __init__(self, bench: Workbench, stepper: Stepper) -> None:
-        self.busy = False
         self._bench = bench
         self._stepper = stepper
+        self._under_way = 0
+        # The store has said that a name of the open batch has an owner.
+        self._names_taken = False
+
+    @property
+    def busy(self) -> bool:
+        return self._under_way > 0 or self._names_taken
 
     async def run(self) -> None:
-        bench = self._bench
-        while True:
-            await bench.to_commit.wait()
-            bench.to_commit.clear()
-            self.busy = True
-            if conflicts.has_repeated_names(bench.open):
-                self._settle_names({})
-            batch, bench.open = bench.open, Batch(bench.addresser)
-            try:
-                await self._commit(batch)
-            except (Unavailable, OutcomeUnknown) as error:
-                self._fail(batch, error)
-            self.busy = False
+        bench, latest = self._bench, None
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                await bench.to_commit.wait()
+                bench.to_commit.clear()
+                large = len(bench.open.machines) >= LARGE_BATCH
+                # A name's owner may have to join the open batch, and so must be in no other.
+                may_overlap = large and self._under_way == 1 and not self._names_taken
+                if self._under_way and not may_overlap:
+                    continue  # the end of a commit wakes us again
+                if self._names_taken:
+                    await self._find_owners()
+                if conflicts.has_repeated_names(bench.open):
+                    self._settle_names({})
+                commit = self._commit(self._seal(), latest if self._under_way else None)
+                self._under_way += 1
+                if large:
+                    latest = tasks.create_task(commit)
+                else:
+                    await commit
 
-    async def _commit(self, batch: Batch) -> None:
+    def _seal(self) -> Batch:
+        bench = self._bench
+        batch, bench.open = bench.open, Batch(bench.addresser)
+        return batch
+
+    async def _commit(self, batch: Batch, before: asyncio.Task[None] | None) -> None:
         bench, store = self._bench, self._bench.store
-        changes = batch.changes()
         began = monotonic()
         try:
-            stale = await store.commit(bench.namespace, changes)
+            try:
+                stale = await store.commit(bench.namespace, batch.changes())
+            finally:
+                seconds = monotonic() - began
+                if before:
+                    await before
+        except (Unavailable, OutcomeUnknown) as error:
+            self._fail(batch, error)
         except NamesTaken:
-            owners = await store.resolve(bench.namespace, [name[:2] for name in changes.names])
+            self._names_taken = True
             self._reopen(batch)
-            self._settle_names(owners)
         except Crowded as crowded:
             conflicts.settle_entries(batch, crowded)
             self._reopen(batch)
@@ -60,18 +88,29 @@ class Committer:
             self._reopen(batch)
             bench.relabelled += batch.machines
         else:
-            if changes.written:
+            if batch.written:
                 store.health.worked()
             if stale:
                 self._retake(batch, stale)
             for watcher in bench.watchers:
-                watcher.committed(batch, monotonic() - began, True)
+                watcher.committed(batch, seconds, True)
             self._settle(batch)
+        self._under_way -= 1
+        if not bench.open.is_empty:
+            bench.to_commit.set()
+
+    async def _find_owners(self) -> None:
+        bench = self._bench
+        names = list({(claim.is_key, claim.name): None for claim in bench.open.claims})
+        try:
+            self._settle_names(await bench.store.resolve(bench.namespace, names))
+        except Unavailable as error:
+            self._fail(self._seal(), error)
+        self._names_taken = False
 
     def _reopen(self, batch: Batch) -> None:
         batch.absorb(self._bench.open)
         self._bench.open = batch
-        self._bench.to_commit.set()
 
     def _settle_names(self, stored: Mapping[Name, Record]) -> None:
         bench = self._bench

@@ -28,7 +28,7 @@ from machinery.engine.machine import Destroy, Look, Machine, Postpone, Request
 from machinery.engine.workbench import Workbench
 
 # Steps between two turns of the event loop, and so also the most machines loaded at once.
-_PASS = 256
+_PASS = 1024
 # A batch that holds this much gets no further machines from the store, and no chained steps.
 _FULL_BYTES = 16 * 2**20
 # Sizes are known only after a load, so each load is sized by the one before it.
@@ -62,7 +62,7 @@ class Stepper:
             if len(bench.queue) > before:
                 await self._pass()
             self.busy = False
-            if bench.open.machines or bench.open.errands:
+            if not bench.open.is_empty:
                 bench.to_commit.set()
             if bench.queue and bench.open.held_bytes < _FULL_BYTES:  # or else its commit wakes us
                 bench.to_step.set()

@@ -62,7 +62,8 @@ class Store(Protocol):
         """Makes the changes durable, but for the machines that another node changed or claimed.
 
         Returns the ids of those. After `NamesTaken`, `Crowded`, `Overtaken` or `Unavailable`
-        nothing is stored. After `OutcomeUnknown` it may be, but not behind a later commit.
+        nothing is stored. After `OutcomeUnknown` it may be, but not behind a commit that is asked
+        for afterwards. Commits that are under way together share no machine, and have no order.
         """
 
     # Work that waits. What one node is given here, the others are not given for a moment.

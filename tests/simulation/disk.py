@@ -5,6 +5,7 @@ hears of a commit at the instant that it becomes durable, whether or not the nod
 """
 
 import asyncio
+from collections import defaultdict
 from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
@@ -74,10 +75,22 @@ class SimulatedStore(store.SqliteStore):
             super().__init__(Path())
         self.node, self.clock, self.shared = name, world.clock, shared
         self.dead = False
+        self._under_way = defaultdict(dict)
         self._world, self._disk, self._ledger = world, disk, ledger
         self._sync_seconds = world.random.choice([0, 0.002, 0.02])
         for name in _READS.split():
             setattr(self, name, self._slowed(getattr(self, name)))
+
+    async def commit(self, namespace, changes):
+        under_way = self._under_way[namespace]
+        for earlier in under_way.values():
+            self._world.seen["overlap"] += 1
+            self._ledger.overtake(earlier)
+        under_way[id(changes)] = changes
+        try:
+            return await super().commit(namespace, changes)
+        finally:
+            del under_way[id(changes)]
 
     def _slowed(self, read):
         async def slowed(*arguments):

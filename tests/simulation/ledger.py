@@ -39,6 +39,13 @@ class Ledger:
             if job := self.jobs.get(machine.id):
                 job.fills_slot = False
 
+    def overtake(self, changes):
+        """A later commit may be stored first, and with it the heir to a slot that these free."""
+        for machine in changes.written:
+            job, freed = self.jobs.get(machine.id), machine.stored_label.holder
+            if job and freed and (machine.label.holder != freed or machine.entries):
+                job.fills_slot = False
+
     def committed(self, namespace, changes):
         self._world.log("commit", namespace, [machine.id for machine in changes.written])
         self._world.seen["snapshot"] += len(changes.snapshots)

@@ -8,7 +8,9 @@ import logging
 import traceback
 from collections import Counter
 from typing import NamedTuple
+from unittest.mock import patch
 
+from machinery.engine import committer
 from tests.simulation import audit
 from tests.simulation.clients import Clients
 from tests.simulation.ledger import Ledger
@@ -35,7 +37,9 @@ def simulate(seed, *, traced=True):
     logging.disable(logging.ERROR)  # the node reports every fault that it is dealt
     try:
         world.spawn(run.play(), run.tasks).add_done_callback(lambda _: world.loop.stop())
-        world.loop.run_forever()
+        # No batch of a run is really large, and so none would overlap another.
+        with patch.object(committer, "LARGE_BATCH", world.random.choice([1, 2, 200])):
+            world.loop.run_forever()
     except AssertionError as error:
         world.fail(error)
     finally:

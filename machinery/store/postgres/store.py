@@ -136,7 +136,7 @@ class PostgresStore:
     async def commit(self, namespace: int, changes: Changes) -> Collection[int]:
         if not changes.writes and not changes.read:
             return ()
-        if namespace in self._in_doubt:
+        while namespace in self._in_doubt:
             await self._end_doubt(namespace)
         try:
             [(stale, heads)] = await (self._database.write if changes.writes else self._read)(
@@ -174,8 +174,10 @@ class PostgresStore:
         return list(stale)
 
     async def _end_doubt(self, namespace: int) -> None:
+        epoch = self._lease.epoch
         await self._lease.fence(namespace)
-        self._in_doubt.discard(namespace)
+        if epoch == self._lease.epoch:  # or else another commit was given up on meanwhile
+            self._in_doubt.discard(namespace)
 
     async def timers(self, namespace: int, now: int, limit: int) -> list[tuple[int, int]]:
         sql = "SELECT machinery.timers($1, $2, $3, $4)"

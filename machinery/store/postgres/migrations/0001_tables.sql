@@ -108,7 +108,7 @@ CREATE TABLE machinery.messages (
 CREATE INDEX messages_by_mailbox ON machinery.messages (namespace, mailbox, id);
 CREATE INDEX messages_for_failed ON machinery.messages (namespace, mailbox, id) WHERE for_failed;
 
--- Each node adds to the rows of its own slot, so that nodes do not queue for one row.
+-- Each connection adds to the rows of its own slot, so that commits do not queue for one row.
 CREATE TABLE machinery.counts (
     machines bigint NOT NULL,
     held bigint NOT NULL,

@@ -22,7 +22,7 @@ CREATE TYPE machinery.place AS (label_group bytea, state bytea, rank bigint, id 
 CREATE FUNCTION machinery.now() RETURNS bigint LANGUAGE sql
 RETURN floor(date_part('epoch', clock_timestamp()) * 1000)::bigint;
 
--- The keys of advisory locks. Each commit shares the lock of its node's slot, 0 to 15.
+-- The keys of advisory locks. Each commit shares the lock of its connection's slot, 0 to 15.
 -- Lock 16 lets one commit at a time pass gates and rules, and lock 17 one node take work.
 CREATE FUNCTION machinery.lock(ns int, number int) RETURNS bigint LANGUAGE sql IMMUTABLE
 RETURN (x'4d414348'::bigint << 32) + ns * 32 + number;
@@ -167,7 +167,7 @@ CREATE FUNCTION machinery.commit(
     OUT opened machinery.place[]
 ) LANGUAGE plpgsql AS $$
 DECLARE
-    own_slot int := node % 16;
+    own_slot int := pg_backend_pid() % 16;
     now_ms bigint := machinery.now();
     ruled bytea[] := '{}';
     missing bigint[];
