@@ -4,6 +4,7 @@ Tokens are kept only as digests, and no error here quotes one.
 """
 
 import hashlib
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -12,8 +13,12 @@ from msgspec import Meta, Struct
 
 from machinery.core.errors import CannotStart, Denied
 from machinery.core.files import read_toml
+from machinery.core.masking import MASK
 
 Role = Literal["worker", "client", "operator"]
+
+# Too long to guess, and fit for a header.
+_TOKEN = r"[!-~]{20,500}"
 
 
 class Identity(Struct, frozen=True):
@@ -28,8 +33,7 @@ class Identity(Struct, frozen=True):
 
 class _Entry(Struct, forbid_unknown_fields=True):
     role: Role
-    # Too long to guess, and fit for a header.
-    token: Annotated[str, Meta(pattern=r"^[!-~]{20,500}\Z")] | None = None
+    token: Annotated[str, Meta(pattern=rf"^{_TOKEN}\Z")] | None = None
     certificate: Annotated[str, Meta(min_length=1)] | None = None
 
 
@@ -41,15 +45,16 @@ class Identities:
     @classmethod
     def read(cls, file: Path) -> "Identities":
         identities = cls()
-        for name, table in read_toml(file).items():
+        for number, (name, table) in enumerate(read_toml(file).items(), 1):
             try:
                 identities._add(name, msgspec.convert(table, _Entry))
             except msgspec.ValidationError as error:
-                about_token = "$.token" in str(error)
-                problem = "a token is 20 to 500 ASCII characters without spaces"
-                raise CannotStart(
-                    f"{name!r} in {file}: {problem if about_token else error}"
-                ) from None
+                # In this file, any name, key or value that is long enough may be a token.
+                entry = f"entry {number}" if re.search(_TOKEN, name) else repr(name)
+                problem = re.sub(_TOKEN, MASK, str(error))
+                if "$.token" in problem:
+                    problem = "a token is 20 to 500 ASCII characters without spaces"
+                raise CannotStart(f"{entry} in {file}: {problem}") from None
         return identities
 
     def with_tokens(self) -> set[Role]:
@@ -75,6 +80,8 @@ class Identities:
         identity = Identity(name, entry.role)
         if entry.token is None and entry.certificate is None:
             raise msgspec.ValidationError("it needs a `token` or a `certificate`")
+        if entry.token == name:
+            raise msgspec.ValidationError("its name is shown to others, and cannot be its token")
         owners = []
         if entry.token:
             owners.append(self._by_digest.setdefault(_digest(entry.token), identity))

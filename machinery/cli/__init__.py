@@ -5,12 +5,15 @@ So the help and the shell's completion of commands come from the table below, an
 
 import difflib
 import pkgutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
 from click.shell_completion import CompletionItem
 
 from machinery.core.errors import MachineryError
+from machinery.core.masking import masked
 
 # By section and name: where the command is within this package, and its line in the help.
 _SECTIONS = {
@@ -56,6 +59,17 @@ _SECTIONS = {
 _COMMANDS = {name: entry for section in _SECTIONS.values() for name, entry in section.items()}
 
 
+@contextmanager
+def _errors_for_people() -> Iterator[None]:
+    try:
+        yield
+    except MachineryError as error:
+        raise click.ClickException(str(error)) from None
+    except click.UsageError as error:  # it quotes what was typed
+        error.message = masked(error.message)  # type: ignore[misc]
+        raise
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
@@ -80,11 +94,13 @@ class _Commands(click.Group):
         commands = [CompletionItem(name, help=_COMMANDS[name][1]) for name in names]
         return commands + click.Command.shell_complete(self, ctx, incomplete)
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _errors_for_people():
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
-        try:
+        with _errors_for_people():
             return super().invoke(ctx)
-        except MachineryError as error:
-            raise click.ClickException(str(error)) from None
 
 
 @click.group(

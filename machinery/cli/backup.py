@@ -10,14 +10,14 @@ from machinery.cli.asking import Progress
 from machinery.cli.exits import Exit, Failure
 from machinery.cli.serve import config_option, settings_from
 from machinery.core.errors import MachineryError
-from machinery.store.opening import is_postgres
+from machinery.store.opening import is_file, is_postgres
 from machinery.store.sqlite.backup import back_up
 
 _MIB = 2**20
 
 
 @click.command()
-@click.argument("target", type=click.Path(path_type=Path, dir_okay=False))
+@click.argument("target", type=click.Path(dir_okay=False))
 @click.option("--database", help="The SQLite file. By default it is found as `serve` finds it.")
 @config_option
 @click.option("--force", is_flag=True, help="Replace TARGET if it exists.")
@@ -29,16 +29,16 @@ _MIB = 2**20
     help="Give up if the server's write-ahead log grows by more than this meanwhile.",
 )
 def backup(
-    target: Path, database: str | None, config: Path | None, force: bool, max_log_mib: int
+    target: str, database: str | None, config: Path | None, force: bool, max_log_mib: int
 ) -> None:
     """Copy a SQLite store into the file TARGET, also while it is served.
 
     The copy has every step that was confirmed when the command began. To restore it, serve it.
     """
     database = settings_from(config, database=database).database
-    if is_postgres(database):
+    if is_postgres(database) or not is_file(target):
         raise Failure(
-            "this command copies SQLite stores; for PostgreSQL, use"
+            "this command copies a SQLite store into a file; for PostgreSQL, use"
             " `pg_dump --format=custom --schema=machinery`, or pg_basebackup with WAL archiving",
             Exit.USAGE,
         )
@@ -47,11 +47,12 @@ def backup(
         with Progress("MiB copied:") as progress:
             back_up(
                 Path(database),
-                target,
+                Path(target),
                 replace=force,
                 max_log_bytes=max_log_mib * _MIB,
                 advance=lambda size: progress.advance(size // _MIB),
             )
     except MachineryError as error:
         raise Failure(str(error)) from None
-    output.say(f"Backed up {database} to {target} ({target.stat().st_size / _MIB:,.1f} MiB).")
+    size_mib = Path(target).stat().st_size / _MIB
+    output.say(f"Backed up {database} to {target} ({size_mib:,.1f} MiB).")

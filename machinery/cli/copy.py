@@ -1,7 +1,6 @@
 """`machinery copy`."""
 
 import asyncio
-import re
 import time
 from collections import Counter
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 import click
 
 from machinery.core.errors import CannotStart
-from machinery.store.opening import is_postgres, postgres
+from machinery.store.opening import is_file, is_postgres, postgres
 from machinery.store.sqlite.dumping import dump_file
 
 _REPORT_SECONDS = 2
@@ -42,7 +41,7 @@ def copy(source: str, target: str) -> None:
     nothing. The file stays usable.
     """
     # Neither is quoted here, since a URL in the wrong place may have a password.
-    if re.match(r"postgres(ql)?:|\w+://", source) or not is_postgres(target):
+    if not is_file(source) or not is_postgres(target):
         raise CannotStart("SOURCE must be a SQLite file, and TARGET a postgresql:// URL")
     with dump_file(Path(source)) as dump:
         sizes = {table.name: table.size for table in dump.tables}

@@ -4,6 +4,8 @@ import os
 import ssl
 from dataclasses import dataclass
 
+from machinery.core.masking import masked
+
 
 @dataclass(frozen=True)
 class Tls:
@@ -27,13 +29,16 @@ class Tls:
             if self.certificate is not None:
                 context.load_cert_chain(self.certificate, self.key, password="")
         except OSError as error:
-            raise ValueError(f"cannot use the files of {self}: {error.strerror or error}") from None
+            files = masked(repr(self))
+            raise ValueError(
+                f"cannot use the files of {files}: {error.strerror or error}"
+            ) from None
         return context
 
 
 def checked_tls(tls: Tls | bool) -> Tls | None:
     if not isinstance(tls, Tls | bool):
-        raise TypeError(f"tls must be True, False or a machinery.Tls, but got {tls!r}")
+        raise TypeError(f"tls must be True, False or a machinery.Tls, but is {type(tls).__name__}")
     return Tls() if tls is True else tls or None
 
 

@@ -1,5 +1,7 @@
 """Every way a request can go wrong, classed by what the caller should do next."""
 
+from machinery.core.masking import masked
+
 
 class MachineryError(Exception):
     """The base of all errors that Machinery raises."""
@@ -58,3 +60,6 @@ class MachineFailed(MachineryError):
 
 class CannotStart(MachineryError):
     """A setting, a port or the store keeps the server from starting. The message is one line."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(masked(message))  # it may quote a setting that was given a secret

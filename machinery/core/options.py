@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from datetime import timedelta
 from typing import TypeAlias
 
+from machinery.core.masking import masked
+
 Duration: TypeAlias = float | timedelta
 
 MAX_INT32 = 2**31 - 1
@@ -64,6 +66,8 @@ def names(option: str, value: Iterable[str]) -> tuple[str, ...]:
 
 def address(value: str, example: str) -> str:
     host, _, port = text("address", value).rpartition(":")
-    if not host or "/" in host or not port.isdecimal() or not 0 < int(port) < 65_536:
-        raise ValueError(f"address must be host:port, such as {example}, but got {value!r}")
+    # An address is logged, so one that carries credentials must not pass.
+    if not re.fullmatch(r"[^/@?=\s]+", host) or not port.isdecimal() or not 0 < int(port) < 65_536:
+        shown = masked(repr(value))
+        raise ValueError(f"address must be host:port, such as {example}, but got {shown}")
     return value

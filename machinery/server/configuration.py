@@ -101,9 +101,10 @@ def _pairs(items: Any, source: str, form: str) -> dict[str, str]:
         if item == "":
             continue
         name, equals, target = str(item).strip().partition("=")
-        if not equals or name in pairs:
-            problem = f"names {name} twice" if equals else f"must be {form}"
-            raise CannotStart(f"{source} {problem}")
+        if not equals or ":/" in name:  # a URL without a name can have a = of its own
+            raise CannotStart(f"{source} must be {form}")
+        if name in pairs:
+            raise CannotStart(f"{source} names {name} twice")
         pairs[name] = target
     return pairs
 

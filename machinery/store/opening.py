@@ -1,5 +1,6 @@
 """Opens the store that the setting `database` names."""
 
+import re
 from pathlib import Path
 from types import ModuleType
 
@@ -7,12 +8,26 @@ from machinery.core.errors import CannotStart
 from machinery.store.interface import Store
 from machinery.store.sqlite import SqliteStore
 
+_SCHEMES = ("postgresql://", "postgres://")
+# What is left of a URL after a typo, or libpq's `key=value`.
+_CONNECTION = re.compile(r"^\W*postgres\w*(:|//)|:.*@|\b(host|dbname|user|password)\s*=", re.I)
+
+
+def is_file(name: str) -> bool:
+    """A mistyped URL is none, or it would become an empty store with a password in its name."""
+    return "://" not in name and (name.startswith(("/", "./")) or not _CONNECTION.search(name))
+
 
 def is_postgres(database: str) -> bool:
-    scheme, is_url, _ = database.partition("://")
-    if is_url and scheme not in ("postgresql", "postgres"):
-        raise CannotStart(f"database must be a file or a postgresql:// URL, not {scheme}://")
-    return bool(is_url)
+    """Raises `CannotStart` if it is no file either."""
+    if database.startswith(_SCHEMES):
+        return True
+    if not is_file(database):
+        raise CannotStart(
+            "database must be a file or a postgresql:// URL, but looks like a mistyped URL or"
+            " key=value pairs; if it is a file, begin it with ./"
+        )
+    return False
 
 
 def postgres() -> ModuleType:
@@ -27,5 +42,7 @@ async def open_store(database: str, listen_database: str = "") -> Store:
     """Raises `CannotStart`."""
     if not is_postgres(database):
         return SqliteStore(Path(database))
+    if listen_database and not listen_database.startswith(_SCHEMES):
+        raise CannotStart("listen_database must be a postgresql:// URL")
     store: Store = await postgres().PostgresStore.open(database, listen_database or database)
     return store
