@@ -8,7 +8,6 @@ from pathlib import Path
 import click
 
 from machinery.server import configuration, logs
-from machinery.server.node import run_node
 from machinery.server.process import announce_ready, run_until_signalled
 from machinery.server.settings import Settings
 
@@ -54,11 +53,16 @@ def serve(config: Path | None, **options: str | tuple[str, ...] | None) -> None:
     file (grpc_port).
     """
     settings = settings_from(config, **options)
+    # gRPC's core writes plain lines into the log, even for a caller's failed TLS handshake.
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     logs.configure(settings.log_level, settings.log_format)
     run_until_signalled(partial(_serve, settings))
 
 
 async def _serve(settings: Settings, signalled: asyncio.Future[None]) -> None:
+    # Imported here, so that GRPC_VERBOSITY is set before gRPC can read it.
+    from machinery.server.node import run_node
+
     async with run_node(settings) as node:
         addresses = ", ".join(f"{name} {address}" for name, address in node.addresses.items())
         announce_ready(addresses)

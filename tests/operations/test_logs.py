@@ -1,12 +1,15 @@
 import json
+import socket
 import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
 from thriftpy2.thrift import TApplicationException
 
 from machinery.core.times import parse_time
 from machinery.wire.idl import standard
+from tests.access.conftest import Credentials
 from tests.operations.rig import TALLIES, Scrape, working
 from tests.support.namespace import Namespace
 from tests.support.server import Server
@@ -59,6 +62,23 @@ def test_variables_reach_neither_logs_nor_metrics(kind, form, tmp_path, request,
         broke = next(record for record in server.records if "traceback" in record)
         assert (broke["level"], broke["logger"]) == ("error", "machinery.engine.decider")
         assert parse_time(broke["time"]) > 0
+
+
+@pytest.mark.parametrize("asked", [False, True])
+def test_grpc_writes_no_lines_of_its_own_unless_asked(asked, tmp_path, request, monkeypatch):
+    monkeypatch.delenv("GRPC_VERBOSITY", raising=False)
+    if asked:
+        monkeypatch.setenv("GRPC_VERBOSITY", "INFO")
+    kind, form = (Server, "text") if asked else (JsonServer, "json")
+    server = kind(tmp_path, log_format=form, **Credentials(tmp_path).tls_settings())
+    request.addfinalizer(server.start().kill)
+    host, _, port = server.grpc.rpartition(":")
+    with socket.create_connection((host, int(port))) as caller, suppress(ConnectionError):
+        caller.sendall(b"this is no TLS handshake\r\n\r\n")
+        while caller.recv(4096):
+            pass
+    assert server.stop() == 0
+    assert ("handshake" in server.log.lower()) == asked
 
 
 def test_a_crash_and_a_forgotten_task_are_logged_as_json_without_their_text():
