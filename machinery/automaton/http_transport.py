@@ -4,7 +4,7 @@ import aiohttp
 from aiohttp.http import HttpProcessingError
 
 from machinery.automaton import woody
-from machinery.automaton.remote import NotServed, check_answers
+from machinery.automaton.remote import Declined, NotServed, check_answers
 from machinery.wire.framing import MAX_VALUES, Garbled, Header, MessageReader
 
 _RETRY_STATUSES = {408, 429, 502, 503, 504}
@@ -71,12 +71,12 @@ class HttpTransport:
 def _error_of(response: aiohttp.ClientResponse) -> Exception:
     error_class = woody.read(response.headers, "error-class")
     reason = woody.read(response.headers, "error-reason")
-    text = ", ".join(filter(None, (f"HTTP {response.status}", error_class, reason)))
+    cause = ", ".join(filter(None, (f"HTTP {response.status}", error_class)))
     passed_on = response.status == 502 and error_class not in (
         None,
         woody.UNAVAILABLE,
         woody.UNKNOWN,
     )
     if response.status in _RETRY_STATUSES and not passed_on:
-        return ConnectionError(text)
-    return NotServed(f"the processor answered {text}")
+        return Declined(cause, reason)
+    return NotServed(", ".join(filter(None, (f"the processor answered {cause}", reason))))

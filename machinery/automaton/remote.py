@@ -35,6 +35,14 @@ class NotServed(Broken):
     """An HTTP error took the place of the reply. Woody servers report an unknown method so."""
 
 
+class Declined(ConnectionError):
+    """An HTTP error asks for a retry. `reason` is the processor's text, and may quote variables."""
+
+    def __init__(self, cause: str, reason: str | None) -> None:
+        super().__init__(cause)
+        self.reason = reason
+
+
 class Transport(Protocol):
     framed: bool
 
@@ -131,12 +139,12 @@ class RemoteProcessor:
                 header, body = await transport.exchange(sent, message, seconds)
         except OSError as error:
             cause = str(error.strerror or error) or f"no reply in {self._timeout_ms} ms"
-            problem = f"the processor of {self._namespace} is unreachable ({cause})"
             if not self._away:
-                # What follows an HTTP status is the processor's text, and may quote variables.
-                brief = cause.partition(",")[0]
-                log.warning("the processor of %s is unreachable (%s)", self._namespace, brief)
+                log.warning("the processor of %s is unreachable (%s)", self._namespace, cause)
             self._away = True
+            if isinstance(error, Declined) and error.reason:  # for the caller, and not the log
+                cause += f", {error.reason}"
+            problem = f"the processor of {self._namespace} is unreachable ({cause})"
             raise Unavailable(f"{problem}; retry") from None
         except Garbled as error:
             raise Broken(f"the processor's reply is malformed: {error}") from None

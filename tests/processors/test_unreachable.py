@@ -138,6 +138,19 @@ def test_a_timeout_tells_since_when_the_processor_has_been_back():
     assert told == [50, 300, 300]
 
 
+def test_the_warning_gives_the_whole_cause(caplog):
+    class Absent:
+        framed = False
+
+        async def exchange(self, sent, message, seconds):
+            raise ConnectionRefusedError(111, "Connect call failed ('127.0.0.1', 9092)")
+
+    remote = RemoteProcessor("absent", Absent(), lambda: 0, **LIMITS)
+    with pytest.raises(Unavailable):
+        asyncio.run(remote.step(None, Init(1, b""), 0))
+    assert "unreachable (Connect call failed ('127.0.0.1', 9092))" in caplog.text
+
+
 def test_connections_are_used_again(machines, stock):
     machine = machines.start()
     for _ in range(20):

@@ -115,7 +115,10 @@ def test_status_and_class_decide_whether_a_machine_fails(
         assert "out of ink" in raised.value.reason
     else:
         assert machines.describe(machine).failure is None
-        assert "retry" in raised.value.message
+        cause = ", ".join(filter(None, (f"HTTP {status}", error_class)))
+        assert f"({cause}, out of ink); retry" in raised.value.message
+        warnings = [line for line in machines.server.log.splitlines() if "unreachable" in line]
+        assert warnings[-1].endswith(f"({cause})"), "the reason may quote variables"
 
 
 def test_a_chunked_reply_is_read(machines, stock):
