@@ -35,6 +35,7 @@ _LAST_SEQUENCE = 2**30
 _TOO_LARGE = re.compile(r"the message is larger than max_message_bytes \((\d+)\)")
 _HTTP2_SETTINGS = b"\x04\0\0\0\0\0"  # behind a frame's three bytes of length
 _OPENING_BYTES = 9
+_HANG_UPS = (ConnectionResetError, BrokenPipeError, ssl.SSLEOFError)
 
 
 class WrongPort(MachineryError):
@@ -62,7 +63,13 @@ class Endpoint:
     def unreachable(self, cause: Exception | str) -> MachineryError:
         if isinstance(cause, ssl.SSLError) and not isinstance(cause, ssl.SSLEOFError):
             return Denied(f"TLS with {self.address} failed: {_in_words(cause)}")
-        error = Unavailable(f"cannot reach {self.address}: {_in_words(cause)}")
+        words = _in_words(cause)
+        if isinstance(cause, _HANG_UPS) or cause == "the server closed it":
+            # A server hangs up on TLS that it did not expect, on a certificate that it rejects,
+            # and on any caller while its port is full.
+            tls = "this client's certificate" if self.tls else "whether it needs TLS"
+            words += f" (check {tls}, and whether the server is at max_connections)"
+        error = Unavailable(f"cannot reach {self.address}: {words}")
         if not self.away:
             self.away = True
             log.warning("%s; still trying", error)
@@ -130,10 +137,6 @@ class Conversation:
 
     def end(self, cause: Exception | str) -> None:
         if not (self.greeted or self.retired):
-            # Either side hangs up on TLS that it did not expect, or on a certificate it rejects.
-            hint = "this client's certificate" if self._endpoint.tls else "whether it needs TLS"
-            if isinstance(cause, ConnectionResetError) or cause == "the server closed it":
-                cause = f"{_in_words(cause)} (check {hint})"
             self.retired = self._endpoint.unreachable(cause)
         self.retire("closed the connection")
         text = f"the connection to {self._endpoint.address} ended: {_in_words(cause)}"

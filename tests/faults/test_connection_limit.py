@@ -123,6 +123,7 @@ def test_a_client_and_a_worker_retry_until_there_is_room(limited, idlers, caplog
             in_a_thread if style == "threads" else lambda: asyncio.run(in_a_loop())
         )
         eventually(lambda: f"cannot reach {server.thrift}" in caplog.text)
+        assert re.search(f"cannot reach {server.thrift}.*max_connections", caplog.text)
         eventually(lambda: f"cannot reach {server.grpc}" in caplog.text)
         idlers.close()
         assert result.result() == {"ran": True}
