@@ -23,6 +23,7 @@ from machinery.cli.selection import (
 )
 from machinery.client import Description, IncidentGroup, JobRule
 from machinery.client.overview import MAX_PAGE
+from machinery.core.steps import FAILED
 
 _WAITING = "ready"
 _MOST_GROUPED = 50_000
@@ -136,7 +137,7 @@ def stats(session: Session) -> None:
     machines, jobs = session.machines, session.has_jobs
     counts = machines.counts(timed_state=_WAITING if jobs else None)
     if jobs:  # one that its processor did not fail itself is an incident too
-        counts = [replace(it, state=INCIDENT) if it.state == "failed" else it for it in counts]
+        counts = [replace(it, state=INCIDENT) if it.state == FAILED else it for it in counts]
     ruled = machines.rules()
     served = Counter(it.group for worker in machines.workers() for it in worker.subscriptions)
     failed: Counter[str] = Counter()

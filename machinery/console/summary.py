@@ -5,15 +5,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from machinery.core.steps import FAILED
 from machinery.engine.automaton import Automaton
 from machinery.engine.survey import MAX_GROUPED_FAILURES, IncidentGroup
 from machinery.jobstream.census import connected_workers
 from machinery.jobstream.dispatcher import Dispatcher
 from machinery.store.records import Rule
 from machinery_jobs.state import INCIDENT, READY, SCHEDULED
-
-# The state of a machine that was failed against its processor's will. Such a job is an incident.
-FAILED = "failed"
 
 
 @dataclass

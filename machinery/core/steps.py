@@ -107,6 +107,8 @@ class Label(Struct, frozen=True, gc=False):
 
 
 WORKING = Label("", "working")
+# The state of a machine that was failed against its processor's will. Such a job is an incident.
+FAILED = "failed"
 
 
 class Snapshot(Struct, frozen=True, gc=False):

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from machinery.core.errors import MachineryError
-from machinery.core.steps import Call, History, Label, Notice, Repair, Timeout
+from machinery.core.steps import FAILED, Call, History, Label, Notice, Repair, Timeout
 from machinery.store.changes import Staged
 from machinery.store.records import GONE, Record
 
@@ -122,4 +122,4 @@ class Machine(Staged):
         self.failure = reason
         self.timer = None
         self.changed_at = now
-        self.label = Label(self.label.group, "failed", reference=self.label.reference)
+        self.label = Label(self.label.group, FAILED, reference=self.label.reference)

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from machinery.core.checks import checked
-from machinery.core.steps import Label, Outcome, Snapshot, StaleSnapshot
+from machinery.core.steps import FAILED, Label, Outcome, Snapshot, StaleSnapshot
 from machinery.kit import Machine
 from machinery.kit.guard import input_type
 from machinery.kit.snapshots import Snapshots
@@ -106,7 +106,7 @@ class Replay:
         label = record.label
         # A broken step or a tag conflict fails a machine, and leaves no event that says so.
         forced = record.failure is not None and label == Label(
-            label.group, "failed", reference=label.reference
+            label.group, FAILED, reference=label.reference
         )
         if not forced:
             timer, failure = machine.timer(state), machine.failure(state)

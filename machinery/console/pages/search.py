@@ -6,8 +6,8 @@ from starlette.responses import Response
 
 from machinery.console import formats
 from machinery.console.frame import PAGE_ROWS, Section, Visit
-from machinery.console.summary import FAILED
 from machinery.core.errors import MachineNotFound, Refused
+from machinery.core.steps import FAILED
 from machinery.engine.survey import Filter, Listing, matches
 from machinery.store.records import Rule
 from machinery_jobs import state as job_state
