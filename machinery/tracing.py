@@ -1,4 +1,4 @@
-"""OpenTelemetry spans that lead from a submit to its handler. It needs `machinery[otel]`.
+"""OpenTelemetry spans that lead from a submit to its handler. It needs the extra `otel`.
 
 Nothing else imports this module, so tracing costs nothing until an application asks for it. The
 context travels in the job's headers. A span holds neither variables nor an exception's text.
@@ -12,7 +12,10 @@ try:
     from opentelemetry import propagate, trace
     from opentelemetry.context import attach, detach
 except ModuleNotFoundError as error:
-    raise ModuleNotFoundError("tracing needs the extra machinery[otel]", name=error.name) from None
+    raise ModuleNotFoundError(
+        "tracing needs an extra; run `pip install '.[otel]'` in a clone of Machinery",
+        name=error.name,
+    ) from None
 
 from machinery.client import AsyncClient, Client, JobOptions
 from machinery.client.jobs import JobOperations

@@ -34,7 +34,8 @@ def postgres() -> ModuleType:
     try:
         from machinery.store import postgres
     except ModuleNotFoundError as error:
-        raise CannotStart(f"PostgreSQL needs the extra machinery[postgres]: {error}") from None
+        remedy = "run `pip install '.[postgres]'` in a clone of Machinery"
+        raise CannotStart(f"PostgreSQL needs an extra ({error}); {remedy}") from None
     return postgres
 
 
