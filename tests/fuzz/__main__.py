@@ -1,6 +1,7 @@
 """Feeds seeded inputs to every entry point, under a cap on memory and on each case's time.
 
     python -m tests.fuzz --inputs 1000000
+    python -m tests.fuzz --inputs 50000 --target console_visits
     python -m tests.fuzz --case jobs:0:17        # replays a finding
 
 An error in the log is a finding too, since that is where a broken step or method ends up.
@@ -20,7 +21,7 @@ from logging.handlers import BufferingHandler
 from pathlib import Path
 from random import Random
 
-from tests.fuzz import pure, served
+from tests.fuzz import console, files, pure, served
 
 MAX_MEMORY_BYTES = 2**30
 CASE_CPU_SECONDS = 10
@@ -28,11 +29,17 @@ CASE_SECONDS = 60
 
 # Each target, and its percentage of the inputs.
 TARGETS = {
-    pure.thrift_requests: 35,
-    pure.processor_replies: 15,
-    pure.jobs: 28,
+    pure.thrift_requests: 30,
+    pure.processor_replies: 12,
+    pure.jobs: 24,
     pure.schedules: 5,
-    pure.settings: 11,
+    pure.settings: 8,
+    pure.namespace_settings: 2,
+    pure.command_values: 3,
+    pure.shown_events: 3,
+    files.access_files: 4,
+    files.submitted_files: 1,
+    console.console_visits: 2,
     served.thrift_service: 3,
     served.grpc_requests: 3,
 }
@@ -84,6 +91,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--inputs", type=int, default=1_000_000)
     parser.add_argument("--seed", default="0")
+    parser.add_argument("--target", choices=BY_NAME)
     parser.add_argument("--case")
     options = parser.parse_args()
     if sys.platform == "linux":
@@ -91,6 +99,8 @@ def main():
     signal.signal(signal.SIGPROF, _hang)
     if options.case:
         return run_case(options.case) is None
+    if options.target:
+        return not run_target(options.target, options.seed, options.inputs)
     shares = {target.__name__: options.inputs * share / 100 for target, share in TARGETS.items()}
     return not all([run_target(name, options.seed, n) for name, n in shares.items()])  # noqa: C419
 

@@ -4,7 +4,9 @@ So a field that is added to a call, a struct or a message is fuzzed from then on
 """
 
 import json
+from contextlib import suppress
 from functools import cache
+from itertools import chain
 from struct import pack
 
 from msgspec import inspect
@@ -25,6 +27,10 @@ ODD_JSON = [
     *(b"9" * 5000, b'"\xff"', b'"\\ud800"', b'{"\\ud800":1}', b'{"a":"\xc3"}', b'{"a":1,"a":2}'),
     *(b'{"a":' * depth + b"1" + b"}" * depth for depth in (99, 101, 3000)),
     *(b"[" * 3000 + b"]" * 3000, b'{"a":1e999}', b'{"\\u0000":"\\u0000"}', b' { "a" : [ ] } '),
+]
+ODD_TOML = [
+    *("1", "7000", "0.5", "true", "nan", "inf", "[1, 2]", "[]", "[[1]]", "1,2", "a=b", "info"),
+    *("{a = 'b'}", "{a = 1}", "2030-01-01", "[" * 600, "9" * 5000, *map(str, EDGES)),
 ]
 CRON = ["*", "*", "*", "*", "0", "1", "*/7", "2-5", "31", "L", "5L", "1#5", "LW", "*/0", "feb", "²"]
 ZONES = [
@@ -62,6 +68,36 @@ def variables(random):
         return random.choice(ODD_JSON)
     value = random.choice(ODD_JSON) if random.random() < 0.2 else b"%d" % integer(random)
     return b"{%b:%b}" % (json.dumps(text(random)).encode(), value)
+
+
+def duration(random):
+    amounts = [integer(random), integer(random), "1.5", "9" * 400, "1e3", text(random)]
+    units = ["ms", "s", "m", "h", "d", "d", ""]
+    return "".join(
+        f"{random.choice(amounts)}{random.choice(units)}" for _ in range(random.randint(1, 2))
+    )
+
+
+def exactly(data, **options):
+    """JSON as the standard library reads it, with each number as the bytes of its digits."""
+    numbers = {"parse_int": str.encode, "parse_float": str.encode, "parse_constant": int}
+    return json.loads(data.decode(), **numbers, **options)
+
+
+def depth_of_object(data):
+    """None unless it is a JSON object whose strings are all Unicode."""
+
+    def depth(value):
+        if isinstance(value, list):
+            return 1 + max(map(depth, value), default=0)
+        if isinstance(value, str):
+            value.encode()
+        return 0
+
+    with suppress(ValueError, RecursionError):
+        # As flat lists, so that a name that comes twice hides nothing.
+        value = exactly(data, object_pairs_hook=lambda pairs: list(chain(*pairs)))
+        return depth(value) if data.lstrip().startswith(b"{") else None
 
 
 def json_of(random, declared, special={}):  # noqa: B006

@@ -3,16 +3,24 @@
 Any exception that a target does not expect is a finding.
 """
 
+import base64
 import json
+import os
+import re
 from itertools import pairwise
 
+import click
+
+from machinery.cli import bodies, values
+from machinery.console import timeline
 from machinery.core.checks import checked
 from machinery.core.errors import CannotStart, MachineryError, Refused
 from machinery.core.json import as_bytes
 from machinery.core.steps import Call, History, Init, Repair, StaleSnapshot, Timeout
 from machinery.kit.processor import KitProcessor
 from machinery.server import configuration
-from machinery.server.processors import BUILT_IN
+from machinery.server.processors import BUILT_IN, open_processors
+from machinery.server.retention import read_periods
 from machinery.server.settings import Settings
 from machinery.wire import codec
 from machinery.wire.framing import Garbled, MessageReader
@@ -164,15 +172,11 @@ def schedules(random, _folder):
     return _live(random, _PROCESSORS["schedules"], declaration, call, declaration)
 
 
-_VALUES = ["1", "7000", "0.5", "true", "nan", "inf", "[1, 2]", "[]", "[[1]]", "1,2", "a=b", "info"]
-_VALUES += ["{a = 'b'}", "{a = 1}", "2030-01-01", "[" * 600, "9" * 5000, *map(str, inputs.EDGES)]
-
-
 def settings(random, folder):
     file, names = folder / "machinery.toml", sorted(configuration.FIELDS)
     for _ in range(INPUTS_IN_A_CASE):
         name = random.choice(names)
-        value = random.choice(_VALUES) if random.random() < 0.7 else inputs.text(random)
+        value = random.choice(inputs.ODD_TOML) if random.random() < 0.7 else inputs.text(random)
         options, environment, source = {}, {}, random.randrange(5)
         if source == 0:
             value = json.dumps(value) if random.random() < 0.3 else value
@@ -187,4 +191,82 @@ def settings(random, folder):
             configuration.load_settings(options, environment, None if source else file)
             yield "taken"
         except CannotStart:
+            yield "refused"
+
+
+async def namespace_settings(random, _folder):
+    """`processor` and `retention`, which are read only as a node starts. Nothing connects."""
+    fared = []
+    for _ in range(INPUTS_IN_A_CASE):
+        name, odd = inputs.text(random), inputs.text(random)
+        scheme = random.choice(["thrift", "thrift+framed", "http", "https", odd])
+        host = random.choice(["127.0.0.1", "127.0.0.1", "[::1]", "[::1", "u:hush@localhost", odd])
+        url = f"{scheme}://{host}:{inputs.integer(random)}/{inputs.text(random)}"
+        local = [
+            "jobs",
+            "tests.console.parcels:Parcels",
+            f"tests.console.parcels:{odd}",
+            f".{odd}:x",
+        ]
+        target = random.choice([url, url, random.choice(local)])
+        scope = random.choice([name, "jobs", f"jobs/{odd}", odd])
+        period = random.choice([inputs.duration(random), "forever"])
+        options = {"processor": (f"{name}={target}",), "retention": (f"{scope}={period}",)}
+        try:
+            loaded = configuration.load_settings(options, {}, None)
+            async with open_processors(loaded, lambda: inputs.NOW) as processors:
+                periods = read_periods(loaded.retention, processors)
+        except CannotStart as error:
+            assert "hush" not in str(error), options  # noqa: PT017
+            fared.append("refused")
+        except Exception as error:
+            error.add_note(f"the input: {options!r:.2000}")
+            raise
+        else:
+            [[kept]] = (it.values() for it in periods.values())
+            assert kept is None if period == "forever" else 0 <= kept < 2**63, options
+            fared.append("taken")
+    return fared
+
+
+def command_values(random, _folder):
+    """A command's JSON, durations, times and the like. Each is read, or is a usage error."""
+    others = [values.ADDRESS, values.DURATION, values.TIME, values.SINCE, values.MACHINE]
+    for _ in range(INPUTS_IN_A_CASE):
+        kind = random.choice([values.OBJECT, random.choice(others)])
+        usual = [inputs.duration(random), inputs.text(random), f"a:{inputs.integer(random)}"]
+        usual += ["2030-01-31T09:00", "0001-01-01", "9999-12-31T23:59-23:59"]
+        data = random.choice(usual).encode(errors="surrogatepass")
+        data = inputs.spoiled(random, inputs.variables(random) if kind is values.OBJECT else data)
+        text = os.fsdecode(data).strip()
+        is_object = inputs.depth_of_object(data := os.fsencode(text)) is not None
+        try:
+            value = kind.convert(text, None, None)
+        except click.BadParameter:
+            assert not (kind is values.OBJECT and is_object), data
+            yield "refused"
+        else:
+            if kind is values.OBJECT:
+                assert bytes(value) == data
+                assert is_object or data.count(b"{") + data.count(b"[") > 100, data
+            yield "taken"
+
+
+def shown_events(random, _folder):
+    """A processor's events can be any bytes. Commands and the console show them, as JSON or not."""
+    for _ in range(INPUTS_IN_A_CASE):
+        names = random.sample([b"event", b"at", b"run_at", b"message", b"a"], 3)
+        choices = [inputs.variables(random), b"%d" % inputs.integer(random), b'"\\u001b[2J"']
+        members = b",".join(b'"%b":%b' % (name, random.choice(choices)) for name in names)
+        body = inputs.spoiled(random, random.choice([b"{%b}" % members, choices[0]]), 0.3)
+        assert not re.search("[\0-\b\x1b\ud800-\udfff]", bodies.as_text(body, 2)), body
+        entry = timeline._entry(1, body, job=False)
+        assert all(len(field.line) <= 120 for field in entry.fields), body
+        shown = bodies.as_data("event", body)
+        if "event" in shown:
+            assert bytes(shown["event"]) == body.strip(), body
+            yield "taken"
+        else:
+            assert base64.b64decode(shown["event_base64"]) == body
+            assert inputs.depth_of_object(body) is None, body
             yield "refused"

@@ -4,6 +4,7 @@ import asyncio
 from contextlib import asynccontextmanager
 
 import grpc
+import msgspec
 from google.protobuf.message import DecodeError
 
 from machinery.automaton.budget import Account, Budget
@@ -19,13 +20,14 @@ from tests.fuzz import inputs, pure
 
 _SETTINGS = {"grpc_port": 0, "thrift_port": 0, "http_port": 0}
 _ROUNDS_ON_A_NODE = 10
+SECRET_JOB = 4
 _SECRET = b"belongs to another job"
 
 
 @asynccontextmanager
-async def _node(folder):
+async def node_in(folder, **changes):
     """The jobs 1 to 3 exist, and are what most inputs name. None of them names the secret's."""
-    settings = Settings(database=str(folder / "machinery.db"), **_SETTINGS)
+    settings = Settings(database=str(folder / "machinery.db"), **_SETTINGS, **changes)
     async with run_node(settings, lambda: inputs.NOW) as node:
         jobs = node.automata[JOBS]
         secret = b'{"type": "secret", "variables": {"it": "%b"}}' % _SECRET
@@ -35,6 +37,14 @@ async def _node(folder):
         assert node.problem() is None
         for record in await jobs.engine.store.describe(jobs.engine.namespace, range(1, 1000)):
             assert record.failure is None or record.label.state == "incident", record
+        schedules = node.automata["schedules"].engine
+        for record in await schedules.store.describe(schedules.namespace, range(1, 1000)):
+            assert record.failure is None, record
+
+
+async def variables_of(jobs, key):
+    answer = await jobs.call(key, b'{"call": "get"}', even_if_failed=True)
+    return bytes(msgspec.json.decode(answer, type=dict[str, msgspec.Raw])["variables"])
 
 
 def _argument(random):
@@ -57,7 +67,7 @@ async def _answer(service, header, body):
 
 async def thrift_service(random, folder):
     fared = []
-    async with _node(folder) as (node, settings):
+    async with node_in(folder) as (node, settings):
         service = AutomatonService(node.automata, JOBS, settings.max_message_bytes, 9, Budget(), {})
         for _ in range(_ROUNDS_ON_A_NODE):
             found = []
@@ -89,7 +99,7 @@ async def grpc_requests(random, folder):
         (ExtendedStream, messages.Requests, messages.Responses),
     ]
     fared = []
-    async with _node(folder) as (node, settings):
+    async with node_in(folder) as (node, settings):
         for _ in range(_ROUNDS_ON_A_NODE):
             kind, request, response = random.choice(kinds)
             made = (inputs.fill_protobuf(random, request()) for _ in range(pure.INPUTS_IN_A_CASE))
