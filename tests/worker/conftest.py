@@ -9,17 +9,13 @@ import pytest
 
 from machinery.worker import Worker
 from tests.support.proxy import Proxy
-from tests.support.server import Server
 from tests.support.waiting import PATIENCE_SECONDS, eventually
 
 
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
+@pytest.fixture
+def server(shared_server):
     """Shared by a file's tests, which keep apart by job type. To restart one, start your own."""
-    server = Server(tmp_path_factory.mktemp("server")).start()
-    yield server
-    server.kill()
-    assert "Traceback" not in server.log, server.log
+    return shared_server
 
 
 @pytest.fixture
