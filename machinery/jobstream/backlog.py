@@ -71,9 +71,15 @@ class Backlog(Watcher):
             elif lane.cursor is DRAINED:
                 self._fresh.setdefault(lane, []).append((label.rank, key))
 
+    def add_stored(self, job_type: str, rank: int, key: int) -> None:
+        """Notes a ready job that the next read of the store should find."""
+        if topic := self._topics.get(job_type):
+            topic.lane(rank).rewind(rank, key)
+            self._hungry.add(topic)
+
     def try_again(self, job_type: str, rank: int, key: int, *, at_once: bool) -> None:
         """Notes a job whose offer came to nothing."""
-        self._waits(job_type, rank, key)
+        self.add_stored(job_type, rank, key)
         self._rules_in_doubt = True
         if not at_once:
             self._rest()
@@ -82,14 +88,14 @@ class Backlog(Watcher):
         for machine in machines:
             label = machine.label
             if label.state == READY and label.gate is None:
-                self._waits(label.group, label.rank, machine.id)
+                self.add_stored(label.group, label.rank, machine.id)
         for machine in machines if self._allowances else ():
             self._may_have_room(machine.stored_label.group)
 
     def heard(self, news: News) -> None:
         for job_type, state, rank, key in news.waiting:
             if state == READY:
-                self._waits(job_type, rank, key)
+                self.add_stored(job_type, rank, key)
             self._may_have_room(job_type)
         self._rules_in_doubt |= news.rules
         self._lanes_in_doubt |= news.everything
@@ -113,11 +119,6 @@ class Backlog(Watcher):
             if lane.cursor is DRAINED and not held_back and not self._resting:
                 self._offer(lane, sorted(positions))
         self._gated.clear()
-
-    def _waits(self, job_type: str, rank: int, key: int) -> None:
-        if topic := self._topics.get(job_type):
-            topic.lane(rank).rewind(rank, key)
-            self._hungry.add(topic)
 
     def _may_have_room(self, job_type: str) -> None:
         if job_type in self._allowances and (topic := self._topics.get(job_type)):

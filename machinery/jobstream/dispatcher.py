@@ -123,7 +123,7 @@ class Dispatcher(Watcher):
                     self._revoked[machine.id] = slot.subscription.stream
                 self._free(machine.id)
             if not label.ended:
-                self._follow(machine.id, label)
+                self._follow(machine.id, label, staged)
 
     def settled(self, machines: list[Machine]) -> None:
         if self._vacating:
@@ -199,12 +199,15 @@ class Dispatcher(Watcher):
             at_once = undoing or isinstance(error, Barred)
             self._backlog.try_again(topic.job_type, slot.rank, key, at_once=at_once)
         elif label:
-            self._follow(key, label)
+            self._follow(key, label, staged=False)
 
-    def _follow(self, key: int, label: Label) -> None:
+    def _follow(self, key: int, label: Label, staged: bool) -> None:
         """Takes note of a job that fills no slot."""
         if label.state == READY:
-            self._backlog.add_fresh(key, label)
+            if staged:
+                self._backlog.add_fresh(key, label)
+            else:  # a read may have passed it over already, while it still filled a slot
+                self._backlog.add_stored(label.group, label.rank, key)
         elif label.holder and (stream := self.streams.get(label.holder)):
             self._fill(self._subscription(stream, label.group), [(label.rank, key)], 0)
 

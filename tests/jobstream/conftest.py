@@ -1,10 +1,13 @@
-"""Every test here runs twice: with the job processor in the server, and behind Thrift."""
+"""Every test of a server runs twice: with the job processor inside it, and behind Thrift."""
 
 import pytest
 
 from machinery_jobs import JobSettings
+from tests.store.databases import new_database, pytest_pyfunc_call
 from tests.support.processor import ProcessorProcess
 from tests.support.server import Server
+
+__all__ = ["new_database", "pytest_pyfunc_call"]
 
 
 @pytest.fixture(scope="session")
