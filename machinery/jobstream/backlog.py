@@ -191,9 +191,10 @@ class Backlog(Watcher):
         wanted = {}
         promised: dict[Subscriber, int] = {}
         budget = _OFFERS_AT_ONCE
-        share = max(_LEAST_SHARE, budget // len(self._hungry))
         # Types take turns, so that none starves under a stream's limit on all of them together.
-        for topic in sorted(self._hungry, key=attrgetter("served", "job_type")):
+        topics = sorted(self._hungry, key=attrgetter("served", "job_type"))
+        for turn, topic in enumerate(topics):
+            share = max(_LEAST_SHARE, budget // (len(topics) - turn))  # with what the others left
             allowed = min(budget, share, self._allowances.get(topic.job_type, share))
             for lane in (topic.suspects, topic.others):
                 if lane.cursor is DRAINED or allowed <= 0:

@@ -64,6 +64,21 @@ async def test_a_job_at_a_gate_is_not_missed_while_its_batch_waits_to_be_answere
     assert await rig.delivered() == [key]
 
 
+async def test_types_without_room_leave_their_share_of_a_read_to_the_others(rig):
+    full = [f"full-{number}" for number in range(40)]
+    await rig.start_many([{"type": job_type} for job_type in full * 2 + ["busy"] * 201])
+    stream = rig.connect()
+    for job_type in (*full, "busy"):
+        rig.subscribe(stream, job_type, 1)
+        assert len(await rig.delivered()) == 1
+    reads = record_reads(rig)
+    for job_type in full:
+        rig.subscribe(stream, job_type, 1)
+    rig.subscribe(stream, "busy", 201)
+    assert len(await rig.delivered()) == 200
+    assert len(reads) <= 2
+
+
 def record_reads(rig):
     """Returns a list that gets what each further read of waiting jobs finds."""
     reads, take = [], rig.store.take
