@@ -27,12 +27,13 @@ from machinery.engine.decider import Decider, Decision
 from machinery.engine.machine import Destroy, Look, Machine, Postpone, Request
 from machinery.engine.workbench import Workbench
 
-# Steps between two turns of the event loop, and so also the most machines loaded at once.
+# Steps between two turns of the event loop.
 _PASS = 1024
 # A batch that holds this much gets no further machines from the store, and no chained steps.
 _FULL_BYTES = 16 * 2**20
-# Sizes are known only after a load, so each load is sized by the one before it.
-_FIRST_LOAD = 8
+# Sizes are known only after a load, so each load is sized by the one before it. The cap bounds
+# what a load can take if large machines follow small ones.
+_FIRST_LOAD, _LARGEST_LOAD = 8, 256
 # One loss usually means no more than an old copy in the cache.
 _LOSSES_BEFORE_CLAIM = 2
 _CLAIM_MARGIN_MS = 2000
@@ -113,7 +114,7 @@ class Stepper:
         cache.add(machines)
         if weights := [machine.weight for machine in machines]:
             bench.open.held_bytes += sum(weights)
-            most = max(_FIRST_LOAD, 4 * len(machines))
+            most = min(max(_FIRST_LOAD, 4 * len(machines)), _LARGEST_LOAD)
             self._most_loaded = max(1, min(most, _FULL_BYTES // max(weights)))
         if bench.store.shared:
             bench.relabelled += machines
