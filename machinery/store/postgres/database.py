@@ -32,6 +32,8 @@ _IF_DIRECT = """
 """
 # Classes of SQLSTATE.
 _CONNECTION_LOST, _ROLLED_BACK, _SHUTTING_DOWN, _READ_ONLY = "08", "40", "57", "25"
+# A prepared statement keeps failing in one of these once a migration has replaced a type of it.
+_MAYBE_OUTDATED = ("42", "XX")
 
 
 class _Hosts:
@@ -135,7 +137,7 @@ class Database:
                 kind = (getattr(error, "sqlstate", None) or _CONNECTION_LOST)[:2]
                 if getattr(error, "severity_en", None) in ("FATAL", "PANIC"):
                     kind = _CONNECTION_LOST  # a full disk, say, can strike within the commit
-                if kind in (_CONNECTION_LOST, _SHUTTING_DOWN, _READ_ONLY):
+                if kind in (_CONNECTION_LOST, _SHUTTING_DOWN, _READ_ONLY, *_MAYBE_OUTDATED):
                     _abandon(connection)
                     await self._pool.expire_connections()  # the others lead to the same server
                 if kind in (_CONNECTION_LOST, _SHUTTING_DOWN):
