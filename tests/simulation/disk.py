@@ -89,6 +89,10 @@ class SimulatedStore(store.SqliteStore):
         under_way[id(changes)] = changes
         try:
             return await super().commit(namespace, changes)
+        except (Crowded, NamesTaken):
+            if len(under_way) > 1:  # it waits for the other's answer, and the next may go first
+                self._ledger.overtake(changes)
+            raise
         finally:
             del under_way[id(changes)]
 

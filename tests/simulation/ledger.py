@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 
-from machinery.store.records import Rule
+from machinery.store.records import GONE, Rule
 from tests.simulation.node import NAMESPACES
 from tests.simulation.story import Story
 
@@ -43,7 +43,10 @@ class Ledger:
         """A later commit may be stored first, and with it the heir to a slot that these free."""
         for machine in changes.written:
             job, freed = self.jobs.get(machine.id), machine.stored_label.holder
-            if job and freed and (machine.label.holder != freed or machine.entries):
+            # Once it is stored, any lock that the job has is a new one, and counts.
+            is_stored = len(self.histories.get(machine.id, ())) == machine.last_event
+            ends_lock = freed and (machine.label.holder != freed or machine.entries)
+            if job and ends_lock and (not is_stored or machine.label is GONE):
                 job.fills_slot = False
 
     def committed(self, namespace, changes):
