@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
 
 from machinery.core import errors
+from machinery.engine import committer
 from tests.engine import model
 from tests.engine.rig import APPLY_UNSEEN, LARGE_CACHE, LOSE, REFUSE, Rig, answers, until
 from tests.engine.scripted import Script
@@ -130,13 +131,15 @@ class AutomatonRules(RuleBasedStateMachine):
 
     async def send(self, first, during_its_commit):
         rig = self.rig
-        rig.store.gate.clear()
+        rig.store.gate = first_gate = asyncio.Event()
         sent = [self.submit(*request) for request in first]
         await until(lambda: rig.store.holding or all(task.done() for *_, task in sent))
+        rig.store.gate = asyncio.Event()
+        rig.store.gate.set()  # a commit that overlaps the first then overtakes it
         sent += [self.submit(*request) for request in during_its_commit]
         for _ in range(8):
             await asyncio.sleep(0)
-        rig.store.gate.set()
+        first_gate.set()
         results = await answers(*(task for *_, task in sent))
         await rig.fire_timers()
         rig.store.faults.clear()
@@ -182,8 +185,15 @@ class AutomatonRules(RuleBasedStateMachine):
         return world
 
 
-@pytest.mark.parametrize("cache_bytes", [0, LARGE_CACHE], ids=["no cache", "large cache"])
-def test_the_engine_does_what_the_model_does(new_database, inline, cache_bytes):
+@pytest.mark.parametrize(
+    ("cache_bytes", "large_batch"),
+    [(0, committer.LARGE_BATCH), (LARGE_CACHE, committer.LARGE_BATCH), (LARGE_CACHE, 1)],
+    ids=["no cache", "large cache", "overlapping commits"],
+)
+def test_the_engine_does_what_the_model_does(
+    new_database, inline, cache_bytes, large_batch, monkeypatch
+):
+    monkeypatch.setattr(committer, "LARGE_BATCH", large_batch)
     seen = Counter()
     run_state_machine_as_test(
         lambda: AutomatonRules(Rig(new_database(), inline=inline, cache_bytes=cache_bytes), seen),
