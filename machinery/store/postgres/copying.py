@@ -131,11 +131,13 @@ async def _verify(connection: Any, table: Table, written: _Digest, progress: Pro
     read = _Digest(lambda rows: progress("verifying", rows))
     columns = ", ".join(f'"{column}"' for column in table.columns)
     page = max(1, min(_PAGE_ROWS, _PAGE_BYTES // written.largest))
-    await connection.execute(f"DECLARE copied CURSOR FOR SELECT {columns} FROM {_qualified(table)}")
-    while rows := await connection.fetch(f"FETCH {page} FROM copied"):
+    # A FETCH stays prepared with the columns that it first returned, so no two tables share one.
+    cursor, query = f'"copied {table.name}"', f"SELECT {columns} FROM {_qualified(table)}"
+    await connection.execute(f"DECLARE {cursor} CURSOR FOR {query}")
+    while rows := await connection.fetch(f"FETCH {page} FROM {cursor}"):
         for row in rows:
             read.add(tuple(row))
-    await connection.execute("CLOSE copied")
+    await connection.execute(f"CLOSE {cursor}")
     if read.finish() != (written.rows, written.total) or read.rows != table.size:
         raise CannotStart(f"nothing was copied: {table.name} differs from the source")
 
