@@ -30,12 +30,12 @@ class Committer:
         self._bench = bench
         self._stepper = stepper
         self._under_way = 0
-        # The store has said that a name of the open batch has an owner.
-        self._names_taken = False
+        # The store has said that a tag of the open batch has an owner.
+        self._tags_taken = False
 
     @property
     def busy(self) -> bool:
-        return self._under_way > 0 or self._names_taken
+        return self._under_way > 0 or self._tags_taken
 
     async def run(self) -> None:
         bench, latest = self._bench, None
@@ -44,12 +44,12 @@ class Committer:
                 await bench.to_commit.wait()
                 bench.to_commit.clear()
                 large = len(bench.open.machines) >= LARGE_BATCH
-                # A name's owner may have to join the open batch, and so must be in no other.
-                may_overlap = large and self._under_way == 1 and not self._names_taken
+                # A tag's owner may have to join the open batch, and so must be in no other.
+                may_overlap = large and self._under_way == 1 and not self._tags_taken
                 if self._under_way and not may_overlap:
                     continue  # the end of a commit wakes us again
-                if self._names_taken:
-                    await self._find_owners()
+                if self._tags_taken:
+                    await self._settle_taken_tags()
                 if conflicts.has_repeated_names(bench.open):
                     self._settle_names({})
                 commit = self._commit(self._seal(), latest if self._under_way else None)
@@ -69,7 +69,7 @@ class Committer:
         began = monotonic()
         try:
             try:
-                stale = await store.commit(bench.namespace, batch.changes())
+                stale = await self._store(batch)
             finally:
                 seconds = monotonic() - began
                 if before:
@@ -77,7 +77,7 @@ class Committer:
         except (Unavailable, OutcomeUnknown) as error:
             self._fail(batch, error)
         except NamesTaken:
-            self._names_taken = True
+            self._tags_taken = True
             self._reopen(batch)
         except Crowded as crowded:
             conflicts.settle_entries(batch, crowded)
@@ -99,14 +99,29 @@ class Committer:
         if not bench.open.is_empty:
             bench.to_commit.set()
 
-    async def _find_owners(self) -> None:
+    async def _store(self, batch: Batch) -> Collection[int]:
+        """Settles taken keys on the spot. Reopened, the batch could gather new ones without end."""
         bench = self._bench
-        names = list({(claim.is_key, claim.name): None for claim in bench.open.claims})
+        while True:
+            try:
+                return await bench.store.commit(bench.namespace, batch.changes())
+            except NamesTaken:
+                owners = await self._owners(batch)
+                if not all(is_key for is_key, _ in owners):
+                    raise
+                conflicts.settle_keys(batch, set(owners))
+                bench.relabelled += batch.machines
+
+    async def _owners(self, batch: Batch) -> Mapping[Name, Record]:
+        names = list({(claim.is_key, claim.name): None for claim in batch.claims})
+        return await self._bench.store.resolve(self._bench.namespace, names)
+
+    async def _settle_taken_tags(self) -> None:
         try:
-            self._settle_names(await bench.store.resolve(bench.namespace, names))
+            self._settle_names(await self._owners(self._bench.open))
         except Unavailable as error:
             self._fail(self._seal(), error)
-        self._names_taken = False
+        self._tags_taken = False
 
     def _reopen(self, batch: Batch) -> None:
         batch.absorb(self._bench.open)

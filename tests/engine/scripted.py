@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from machinery.core.errors import Refused, Unavailable
-from machinery.core.steps import Call, History, Init, Label, Outcome, Timeout
+from machinery.core.steps import Call, History, Init, Label, Once, Outcome, Timeout
 
 
 class Script(Struct, frozen=True, omit_defaults=True):
@@ -16,6 +16,7 @@ class Script(Struct, frozen=True, omit_defaults=True):
     events: tuple[str, ...] = ()
     timer: int | None = None
     tag: str | None = None
+    key: str | None = None
     state: str = "working"
     failure: str | None = None
     raises: Literal["broken", "refused", "unavailable"] | None = None
@@ -84,4 +85,7 @@ class ScriptedProcessor:
             raise ValueError(f"{plan.name} broke")
         label = Label("", plan.state, ended=plan.state == "ended")
         response = shown if isinstance(stimulus, Call) else None
-        return Outcome(memory, events, response, plan.timer, plan.tag, label, plan.failure)
+        once = Once(plan.key) if plan.key else None
+        return Outcome(
+            memory, events, response, plan.timer, plan.tag, label, plan.failure, once=once
+        )

@@ -194,3 +194,40 @@ async def test_memory_does_not_grow_with_stored_machines_or_timers(new_database)
         assert len(rig.processor.timeouts) == 3000
         rig.store.commits.clear()
         assert 0 < len(rig.processor.memories) <= 100
+
+
+async def test_many_small_machines_do_not_lead_to_a_load_of_any_size(new_database):
+    async with Rig(new_database()) as rig:
+        ids = await rig.automaton.start([script()] * 2000)
+        await rig.restart()
+        sizes, load = [], rig.store.load
+
+        async def measured(namespace, wanted):
+            sizes.append(len(wanted))
+            return await load(namespace, wanted)
+
+        rig.store.load = measured
+        await answers(*(rig.call(machine_id) for machine_id in ids))
+        assert sum(sizes) == len(ids)
+        assert max(sizes) == 256
+
+
+async def test_a_stream_of_repeated_starts_holds_up_no_other_step(rig):
+    owners = [await rig.start(key=str(number)) for number in range(20)]
+    repeats, resolve = [], rig.store.resolve
+
+    def repeat():
+        repeats.append(asyncio.create_task(rig.start(key=str(len(repeats)))))
+
+    async def resolve_as_another_arrives(*arguments):
+        if len(repeats) < len(owners):
+            repeat()
+            await asyncio.sleep(0.01)
+        return await resolve(*arguments)
+
+    rig.store.resolve = resolve_as_another_arrives
+    repeat()
+    await rig.start("bystander")
+    assert len(repeats) < len(owners) / 2
+    rig.store.resolve = resolve
+    assert await answers(*repeats) == owners[: len(repeats)]
