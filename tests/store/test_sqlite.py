@@ -127,7 +127,7 @@ async def test_long_reads_beside_sustained_writes_keep_the_log_bounded_and_nobod
     log_sizes = []
 
     async def write():
-        for machine in range(2, 110):
+        for machine in range(2, 250):
             await store.commit(
                 space, changes(record(machine, 1), events=[(machine, 1, bytes(2**20))])
             )
@@ -141,7 +141,8 @@ async def test_long_reads_beside_sustained_writes_keep_the_log_bounded_and_nobod
     await writing
     await store.close()
     assert reads >= len(log_sizes)
-    assert max(log_sizes) < 70 * 2**20
+    # The log cannot start over during a read, so it may take several tries beyond its 48 MiB.
+    assert max(log_sizes) < 128 * 2**20
 
 
 @pytest.fixture
