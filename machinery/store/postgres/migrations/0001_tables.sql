@@ -24,7 +24,8 @@ CREATE TABLE machinery.nodes (
 CREATE SEQUENCE machinery.machine_ids MAXVALUE 9007199254740991;
 
 CREATE TABLE machinery.machines (
-    id bigint PRIMARY KEY,
+    -- Each step adds an entry beside the last. With room for three, a job splits no page.
+    id bigint PRIMARY KEY WITH (fillfactor = 30),
     version bigint NOT NULL,
     last_event bigint NOT NULL,
     changed_at bigint NOT NULL,

@@ -245,11 +245,15 @@ BEGIN
     FROM unnest(steps) WHERE stored_version = 0;
 
     INSERT INTO machinery.counts AS c (namespace, slot, label_group, state, machines, held)
-    SELECT ns, own_slot, change.label_group, change.state, sum(sign), sum(sign * is_held::int)
-    FROM unnest(steps) s, LATERAL (VALUES
-        (s.label_group, s.state, s.holder IS NOT NULL, 1),
-        (s.stored_group, s.stored_state, s.was_held, -1)
-    ) change (label_group, state, is_held, sign)
+    SELECT ns, own_slot, change.label_group, change.state, sum(gain), sum(gain * is_held::int)
+    FROM (
+        SELECT label_group, state, holder IS NOT NULL AS held, stored_group, stored_state, was_held,
+            count(*)::int
+        FROM unnest(steps) GROUP BY 1, 2, 3, 4, 5, 6
+    ) s, LATERAL (VALUES
+        (s.label_group, s.state, s.held, s.count),
+        (s.stored_group, s.stored_state, s.was_held, -s.count)
+    ) change (label_group, state, is_held, gain)
     WHERE change.state <> '' GROUP BY 3, 4 ORDER BY 3, 4
     ON CONFLICT (namespace, label_group, state, slot)
     DO UPDATE SET machines = c.machines + excluded.machines, held = c.held + excluded.held;
