@@ -8,19 +8,23 @@ import re
 
 MASK = "***"
 
+# The bounds keep the time linear. Credentials that exceed them are masked as an overlong word.
 _CREDENTIALS = re.compile(
     r"""
-      (?<![^\s'"(]) [^\s'"(]+ :/ .* (?=@)    # a URL up to its host, even with spaces
-    | (?<![^\s'"(]) [^\s'"(/] \S* (?=@)      # the same without a scheme, unless it is a path
-    | (?P<key>(?:pass\w*|pwd)\s*=\s*) .*     # libpq's, whose quoting leaves its end in doubt
-    | (?<=\b(?:role|user)\ ") [^"]*          # PostgreSQL's, for a URL that lacks its colon
-    | -----BEGIN (?s:.*) -----               # a key in place of its file
+      (?<![^\s'"(]) (?>[^\s'"(]+? :/) .{0,1000} (?=@)  # a URL up to its host, even with spaces
+    | (?<![^\s'"(]) [^\s'"(/] \S{0,1000} (?=@)         # the same without a scheme, unless a path
+    | (?P<key>(?:pass\w{0,20}|pwd)\s*=\s*) .*          # libpq's, whose quoting hides its end
+    | (?<=\b(?:role|user)\ ") [^"]*                    # PostgreSQL's, for a URL without its colon
+    | -----BEGIN (?s:.*) -----                         # a key in place of its file
     """,
     re.VERBOSE | re.IGNORECASE,
 )
 _LONG_WORD = re.compile(r"""[^\s'"`(),:]{20,}""")
 # A path, a pattern, a variable, or what ends as a file, a host or a module does.
 _NAME = re.compile(r"(\w+=)?[/.~\[].*|MACHINERY_\w+\W?|.*\.[a-z0-9_]+\W?")
+# A part of send_receipt_v2 or of exports/2030-01-31T09. A generated token has others.
+_PLAIN_PART = re.compile(r"([A-Z]?[a-z]*|[A-Z]+|\d+T)\d*")
+_OVERLONG = 500
 
 
 def masked(text: str) -> str:
@@ -29,5 +33,10 @@ def masked(text: str) -> str:
 
 
 def _is_like_a_token(word: str) -> bool:
+    if len(word) > _OVERLONG:
+        return True
+    parts = re.split(r"[\W_]+", word)
+    if sum(map(bool, parts)) > 1 and all(map(_PLAIN_PART.fullmatch, parts)):
+        return False
     mixed = any(map(str.isdigit, word)) and any(map(str.isalpha, word))
     return mixed and not _NAME.fullmatch(word)

@@ -1,6 +1,7 @@
 """A secret in the wrong place is in no error, and in no file's name."""
 
 import socket
+import time
 
 import pytest
 from click.testing import CliRunner
@@ -176,10 +177,36 @@ def test_a_key_in_place_of_its_file_is_not_quoted():
         "cannot listen on machinery-01.internal.example:9090 (--grpc-certificate-port)",
         "must be thrift+framed://host:port or a postgresql:// URL",
         "cannot be '99999999999999999999999'",
+        "cannot load billing_v2_worker_app:worker: No module named 'types_aiobotocore_s3'",
+        "the retention of jobs/send_receipt_email_v2: '30x' is no duration",
+        "cannot read deploy/production-eu1/settings: No such file or directory",
+        "there is no Machinery database at backups/2030-01-31T09:00:00.db",
+        'database "machinery_production_2030" does not exist',
     ],
 )
 def test_names_and_paths_are_not_masked(text):
     assert masked(text) == text
+
+
+@pytest.mark.parametrize(
+    "secret",
+    [
+        "hush_live_4eC39HqLyjWDarjtT1zdp7dc",
+        "hush84a0-e29b-41d4-a716-446655440000",
+        "hushhushhushhush2030",
+        f"postgresql://u:{TOKEN * 100}@db.example:5432/db",
+    ],
+    ids=["prefixed", "uuid", "one word", "overlong"],
+)
+def test_tokens_of_other_shapes_are_masked(secret):
+    assert "hush" not in masked(f"cannot be {secret!r}")
+
+
+@pytest.mark.parametrize("piece", ['{"a":"http://b"},', "a:/", "a:/ ", "pass"])
+def test_a_long_value_does_not_hold_up_its_error(piece):
+    began = time.process_time()
+    masked(piece * (2**17 // len(piece)))  # the longest argument that Linux allows
+    assert time.process_time() - began < 5
 
 
 @pytest.mark.parametrize("name", ["postgres.db", "postgres/a.db", "09:00.db", "a@b.db", "./a:b@c"])
