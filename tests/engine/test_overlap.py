@@ -71,3 +71,28 @@ async def test_a_tag_that_both_batches_set_fails_both_machines(rig, held, winner
     assert await rig.automaton.resolve("same") == machines[winner]
     assert [bool(await rig.failure(it)) for it in machines] == [True, True]
     assert [await rig.history(it) for it in machines] == [["x"], ["x"]]
+
+
+@pytest.mark.parametrize("winner", [0, 1])
+@pytest.mark.parametrize("fault", [None, REFUSE, LOSE, APPLY_UNSEEN])
+async def test_a_key_that_both_batches_take_starts_one_machine(rig, held, winner, fault):
+    """The fault strikes the loser's second try, which carries only its bystander."""
+    ids = iter(await rig.store.allocate_ids(5))
+
+    async def allocate_at_once(count):  # so that starts which are asked together share a batch
+        return [next(ids) for _ in range(count)]
+
+    rig.store.allocate_ids = allocate_at_once
+    sent = [await held(answers(rig.start(key="same"), rig.start())) for _ in range(2)]
+    batches, gates = zip(*sent, strict=True)
+    gates[winner].set()
+    await until(lambda: rig.store.commits)
+    rig.store.faults += [None, fault]
+    gates[1 - winner].set()
+    (owner, _), (repeat, bystander) = await batches[winner], await batches[1 - winner]
+    if fault:
+        assert isinstance(bystander, Unavailable if fault == REFUSE else OutcomeUnknown)
+        repeat = await rig.start(key="same")
+    assert repeat == owner
+    (count,) = await rig.store.counts(rig.engine.namespace)
+    assert count.machines == (3 if fault in (None, APPLY_UNSEEN) else 2)
