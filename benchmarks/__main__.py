@@ -27,7 +27,7 @@ _NAMES = "\b\n" + "\n".join(f"{group}: {' '.join(names)}" for group, names in GR
     "names", nargs=-1, type=click.Choice([*GROUPS, *WORKLOADS]), metavar="[WORKLOAD]..."
 )
 @click.option("--system", "-s", multiple=True, type=click.Choice(list(SYSTEMS)), help="Repeatable.")
-@click.option("--rounds", "-r", type=click.IntRange(1), help="By default 3, or 1 for long runs.")
+@click.option("--rounds", "-r", type=click.IntRange(1), help="By default 5, or 1 for long runs.")
 @click.option("--scale", type=click.FloatRange(0, min_open=True), default=1.0, help="Of each size.")
 @click.option(
     "--directory",

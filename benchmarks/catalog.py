@@ -28,7 +28,7 @@ class Workload:
     sizes: dict[str, int]
     load: Load = field(default_factory=Load)
     targets: tuple[Target, ...] = ()
-    rounds: int = 3
+    rounds: int = 5
 
     def load_at(self, size: int) -> Load:
         """A tiny run has no use for hundreds of workers, which are slow to start."""
