@@ -7,7 +7,7 @@ mode works. Only a direct connection keeps its statements prepared, which saves 
 import asyncio
 import re
 from collections import deque
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -67,12 +67,14 @@ class _Hosts:
 
 async def _open(url: str) -> "asyncpg.Connection[Any]":
     connection: asyncpg.Connection[Any] = await asyncpg.connect(url, **_OPTIONS)
-    with ExitStack() as unless_direct:
-        unless_direct.callback(connection.terminate)
+    is_direct = False
+    try:
         test = _IF_DIRECT.format(connection.get_server_pid())
-        if await connection.execute(test, timeout=_OPTIONS["timeout"]) == "SELECT 1":
-            unless_direct.pop_all()
-    if connection.is_closed():
+        is_direct = await connection.execute(test, timeout=_OPTIONS["timeout"]) == "SELECT 1"
+    finally:
+        if not is_direct:
+            connection.terminate()
+    if not is_direct:
         connection = await asyncpg.connect(url, statement_cache_size=0, **_OPTIONS)
     return connection
 
