@@ -166,7 +166,7 @@ class KeyedStarts:
 
     async def _claim(self, ids: Collection[int]) -> dict[int, int]:
         """The ids are in rising order, so that no two nodes wait for each other."""
-        claim_ms = self._stepper.claim_ms
+        claim_ms = self._stepper.slow_steps.claim_ms
         return {it: await claim(self._store, it, claim_ms) for it in ids if self._store.shared}
 
     async def _hold(self, versions: dict[int, int], held: dict[int, Machine]) -> None:

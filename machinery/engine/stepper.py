@@ -7,22 +7,20 @@ The stepper owns the request queue, the cache and the open batch. The committer 
 import asyncio
 from collections import deque
 from collections.abc import Mapping
-from contextvars import Context
-from typing import cast
 
 from machinery.core.errors import MachineNotFound, Unavailable
-from machinery.core.steps import Call, History, Outcome, Stimulus
+from machinery.core.steps import Call, History, Outcome
 from machinery.engine import conflicts, staging
-from machinery.engine.availability import NORMAL_DELAY_MS
 from machinery.engine.batch import FULL_BYTES, Batch
 from machinery.engine.batch_parts import PendingWrite
 from machinery.engine.cache import Cache
-from machinery.engine.claims import CLAIM_MARGIN_MS, CONFLICTS_BEFORE_CLAIM, claim
+from machinery.engine.claims import CONFLICTS_BEFORE_CLAIM
 from machinery.engine.decider import Decider, Decision
 from machinery.engine.envelopes import Addresser
 from machinery.engine.machine import Machine, advance_all
 from machinery.engine.namespace import Namespace
-from machinery.engine.requests import Destroy, FireTimer, Hold, Refresh, Request, Setback
+from machinery.engine.requests import Destroy, Hold, Refresh, Request, Setback
+from machinery.engine.slow_steps import SlowDecision, SlowSteps, Undecided, stimulus_of
 from machinery.engine.states import (
     ANSWER_READ,
     AWAIT_DECISION,
@@ -66,12 +64,9 @@ class Stepper:
         self._has_work = asyncio.Event()
         self._is_working = False
         self._batches_away = 0  # Those that the committer has.
-        # The steps of the machines in the state DECIDING, by machine id, and those machines' size.
-        self._deciding: dict[int, tuple[Request, asyncio.Task[None]]] = {}
-        self._deciding_bytes = 0
-        self._processor_concurrency = processor_concurrency
-        # A step may wait that long for its turn at the processor, and then for the answer.
-        self.claim_ms = CLAIM_MARGIN_MS + (0 if decider.inline else 2 * step_timeout_ms)
+        self.slow_steps = SlowSteps(
+            namespace, decider, step_timeout_ms, processor_concurrency, self._end_slow_step
+        )
         # It is set while the open batch has something to commit.
         self.batch_ready = asyncio.Event()
 
@@ -86,13 +81,12 @@ class Stepper:
                 if self._has_work.is_set():
                     await asyncio.sleep(0)
         finally:
-            for _, task in self._deciding.values():
-                task.cancel()
+            self.slow_steps.cancel_all()
 
     @property
     def idle(self) -> bool:
         has_work = self._has_work.is_set() or self.batch_ready.is_set()
-        return not (has_work or self._is_working or self._deciding)
+        return not (has_work or self._is_working or self.slow_steps)
 
     def wake(self) -> None:
         """Gives the watchers a chance to act."""
@@ -233,8 +227,9 @@ class Stepper:
         elif machine.state is DECIDING:
             self._batch.join(machine, None)
             machine.advance(INVALIDATE)
-            if machine.id in self._deciding:  # If not, a start holds it.
-                machine.retry_after_reload(self._stop_deciding(machine))
+            if request := self.slow_steps.withdraw(machine):  # If not, a start holds it.
+                machine.retry_after_reload(request)
+                self._has_work.set()
         else:
             self._batch.join(machine, None)
         return machine
@@ -259,10 +254,7 @@ class Stepper:
 
     def _may_load(self) -> bool:
         """Large machines stop further loads only while those could not take a step anyway."""
-        processor_is_full = len(self._deciding) >= self._processor_concurrency
-        if processor_is_full and self._deciding_bytes >= FULL_BYTES:
-            return False
-        return self._batch.held_bytes < FULL_BYTES
+        return not self.slow_steps.are_full and self._batch.held_bytes < FULL_BYTES
 
     async def _take_requests(self) -> None:
         """Takes the requests at the head of the queue, loading their machines as needed."""
@@ -323,22 +315,16 @@ class Stepper:
     def _step(self, machine: Machine, request: Request, now: int) -> None:
         stimulus, failed = request.stimulus, machine.failure is not None
         if request.conflicts >= CONFLICTS_BEFORE_CLAIM and machine.state is IDLE:
-            self._start_deciding(machine, request)
+            self.slow_steps.start(machine, request)
         elif self._inline and type(stimulus) is Call and not (failed or request.only_if):
             self._stage(machine, request, self._decider.now(machine, stimulus, now), now)
         elif not staging.needs_processor(machine, request, now):
             self._stage_without_processor(machine, request, now)
         elif self._inline:
-            decision = self._decider.now(machine, self._stimulus(machine, request), now)
-            self._stage(machine, request, decision, now)
+            to_decide = stimulus_of(self._namespace, machine, request)
+            self._stage(machine, request, self._decider.now(machine, to_decide, now), now)
         else:
-            self._start_deciding(machine, request)
-
-    def _stimulus(self, machine: Machine, request: Request) -> Stimulus:
-        """A timeout is made only now, so that it includes any stall during which it waited."""
-        if isinstance(request.stimulus, FireTimer):
-            return self._namespace.availability.timeout(machine.outage)
-        return cast("Stimulus", request.stimulus)
+            self.slow_steps.start(machine, request)
 
     def _stage_without_processor(self, machine: Machine, request: Request, now: int) -> None:
         if isinstance(request.stimulus, Hold):
@@ -382,45 +368,15 @@ class Stepper:
         is_current = machine.state is not STAGED and not self._namespace.store.shared
         return is_current and machine.is_unchanged_by(outcome)
 
-    # Steps that must wait for a claim or for the processor.
-
-    def _start_deciding(self, machine: Machine, request: Request) -> None:
-        machine.advance(AWAIT_DECISION)
-        # Without a context of its own, a timer could inherit the deadline of the step before it.
-        context = request.caller or Context()
-        task = asyncio.create_task(self._decide(machine, request), context=context)
-        self._deciding[machine.id] = request, task
-        self._deciding_bytes += machine.size_bytes
-
-    def _stop_deciding(self, machine: Machine) -> Request:
-        self._deciding_bytes -= machine.size_bytes
+    def _end_slow_step(
+        self, machine: Machine, request: Request, decision: SlowDecision, now: int
+    ) -> None:
         self._has_work.set()
-        return self._deciding.pop(machine.id)[0]
-
-    async def _decide(self, machine: Machine, request: Request) -> None:
-        """After each wait, a tag conflict may have seized the machine and queued the step again."""
-        namespace, version = self._namespace, machine.version
-        try:
-            if namespace.store.shared:
-                version = await claim(namespace.store, machine.id, self.claim_ms)
-            decision: Decision | None = None
-        except Unavailable as error:
-            decision = error
-        now, is_current = namespace.clock(), version == machine.version
-        if machine.state is not DECIDING:
-            return
-        if decision is None and is_current and staging.needs_processor(machine, request, now):
-            decision = await self._decider.later(machine, self._stimulus(machine, request), now)
-            if (decided_at := namespace.clock()) > now + NORMAL_DELAY_MS:
-                machine.outage = now + NORMAL_DELAY_MS, decided_at
-            if machine.state is not DECIDING:
-                return
-        self._stop_deciding(machine)
-        if decision is not None:
-            self._stage(machine, request, decision, now)
-        elif is_current:
-            self._stage_without_processor(machine, request, now)
-        else:
+        if decision is Undecided.OUTDATED:
             self._batch.join(machine, None)
             machine.retry_after_reload(request)
+        elif decision is Undecided.NO_PROCESSOR:
+            self._stage_without_processor(machine, request, now)
+        else:
+            self._stage(machine, request, decision, now)
         self._resume(machine)

@@ -22,7 +22,7 @@ async def test_large_machines_with_slow_calls_let_others_load(rig, sizes):
     await rig.restart()
     rig.processor.gates["slow"] = go_on = asyncio.Event()
     slow = [asyncio.create_task(rig.call(machine, name="slow")) for machine in large]
-    await until(lambda: len(rig.engine._stepper._deciding) == len(large))
+    await until(lambda: len(rig.engine._stepper.slow_steps) == len(large))
     assert await rig.call(small, "more") == b"small"
     assert await rig.call(await rig.start("new")) == b"new"
     go_on.set()
@@ -36,9 +36,9 @@ async def test_large_machines_are_not_loaded_while_the_processor_has_no_turn_fre
         slow = asyncio.gather(*(rig.call(machine, name="slow") for machine in machines))
         stepper = rig.engine._stepper
         await until(
-            lambda: stepper._deciding and not stepper._is_working and not stepper._may_load()
+            lambda: stepper.slow_steps and not stepper._is_working and not stepper._may_load()
         )
-        assert 32 <= len(stepper._deciding) <= 48
+        assert 32 <= len(stepper.slow_steps) <= 48
         go_on.set()
         assert len(await slow) == 80
 
