@@ -75,7 +75,7 @@ class LockKept(JobEvent, frozen=True):
 
 
 class StillRunning(JobEvent, frozen=True):
-    """The handler runs on although the job stops, so the job keeps its concurrency key."""
+    """The handler is still running although the job stops, so the job keeps its concurrency key."""
 
     lock_until: int
 

@@ -8,7 +8,7 @@ ignore refusals, and another attempt would only produce the same variables.
 from msgspec import Raw
 
 from machinery.kit import Refused
-from machinery_jobs import calls, events, overruns, variables
+from machinery_jobs import calls, events, still_running, variables
 from machinery_jobs.calls import DONE, MAX_NAME_CHARS, Code, refusal
 from machinery_jobs.failures import backoff, exhausted, shortened
 from machinery_jobs.locks import (
@@ -75,8 +75,9 @@ def fail(job: Job, call: calls.Fail, now: int, settings: JobSettings) -> Decisio
     error_type = shortened(call.error_type, settings, MAX_NAME_CHARS) if call.error_type else None
     if not retries:
         failed = events.Failed(now, message, 0, token, error_type=error_type)
-        overrun = overruns.begin(job, now) if call.still_running else ()
-        return (*overrun, failed, exhausted(job, now, message, output, error_type=error_type)), DONE
+        kept_key = still_running.begin(job, now) if call.still_running else ()
+        ending = exhausted(job, now, message, output, error_type=error_type)
+        return (*kept_key, failed, ending), DONE
     waits = (
         job.created.retry_backoff_ms if call.retry_backoff_ms is None else [call.retry_backoff_ms]
     )

@@ -65,8 +65,8 @@ class Job(Struct, gc=False, omit_defaults=True):
     # It was cancelled because its time to begin an attempt was over.
     expired: bool = False
     was_incident: bool = False
-    # The lock of a handler that runs on although the job has stopped. See overruns.py.
-    overrun: Lock | None = None
+    # The lock of a handler that is still running after the job has stopped. See still_running.py.
+    still_running: Lock | None = None
 
     @property
     def is_workflow(self) -> bool:

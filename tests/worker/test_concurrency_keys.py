@@ -1,4 +1,4 @@
-"""The next job of a concurrency key waits for a handler that runs on after its job has stopped."""
+"""A concurrency key's next job waits for a stopped job's handler that is still running."""
 
 import threading
 

@@ -167,7 +167,7 @@ def test_locks_are_renewed_once_a_delivery_has_shown_that_they_can_be(zen, worke
 def test_new_terms_do_not_list_the_worker_twice(zen, worker, gate):
     worker.register("a", gate, max_active_jobs=2)
     zen.add("a")
-    gate.reached().complete()  # The handler runs on, so the worker asks for one job less.
+    gate.reached().complete()  # The handler is still running, so the worker asks for one job less.
     eventually(lambda: zen.max_active_jobs == 1)
     assert zen.subscriptions == ["a"]
 

@@ -71,7 +71,7 @@ async def _cancel(
 
 
 async def _is_admitted_plain_incident(jobs: Automaton, record: Record) -> bool:
-    """An incident whose handler runs on is admitted, so its label looks like a workflow's."""
+    """An incident whose handler is still running has the same label as a workflow's incident."""
     if not record.label.admitted or record.failure is None:
         return False
     try:

@@ -26,6 +26,7 @@ from machinery.worker.connection.channel import open_channel, stream_metadata
 from machinery.worker.connection.jobstream import JobStreamAdapter
 from machinery.worker.deliveries import calls
 from machinery.worker.deliveries.calls import Call
+from machinery.worker.deliveries.responses import receive, refuse_larger_than
 from machinery.worker.deliveries.slots import Demand
 from machinery.worker.deliveries.tracker import DeliveryTracker
 from machinery.worker.settings import Settings
@@ -99,8 +100,8 @@ class Stream:
                 self._tracker.stream_ended()
                 if max_bytes is not None:
                     self._announcer.max_bytes = max_bytes
-                    self._tracker.refuse_larger_than(
-                        max_bytes, f"the server's limit of {max_bytes} bytes"
+                    refuse_larger_than(
+                        self._tracker, max_bytes, f"the server's limit of {max_bytes} bytes"
                     )
         return grpc.StatusCode.OK, "the server ended the stream"
 
@@ -178,7 +179,7 @@ class Stream:
             self._answer_due_at = None
             if not self.established:
                 self._establish(responses)
-            tracker.receive(responses, now)
+            receive(tracker, responses, now)
             if tracker.outbox.queued or not self.subscribed:
                 self._sender_wakeup.set()
 
@@ -228,7 +229,7 @@ class Stream:
                 if fits_new_stream:
                     self.closing = self.full = True
                 else:
-                    self._tracker.refuse_larger_than(next_bytes - 1, f"a proxy's limit; {ADVICE}")
+                    refuse_larger_than(self._tracker, next_bytes - 1, f"a proxy's limit; {ADVICE}")
         self._sender_wakeup.set()
 
     def _next_batches(self) -> list[Requests]:

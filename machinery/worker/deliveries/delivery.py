@@ -21,7 +21,7 @@ class Delivery:
     outcome: str | None = None  # "complete", "fail", "hand_back" or "cancel"
     lost = False  # The lock is known to be gone.
     renewing = False  # A renewal of the lock awaits its answer.
-    runs_on = False  # Its job has stopped, and keeps its concurrency key until the handler ends.
+    still_running = False  # Its job has stopped, but keeps its concurrency key for the handler.
     overdue = False  # The coroutine was cancelled at its time limit.
     blocked = False  # It waits until an earlier delivery of its job stops running.
     cancel_requested = False  # Its parent has cancelled it, and waits for the handler to end.

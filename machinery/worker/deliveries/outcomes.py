@@ -140,12 +140,12 @@ def timed_out(delivery: Delivery, error: TimeoutError, cancellation: BaseExcepti
 
 
 def overran(delivery: Delivery) -> Call:
-    """Reports a handler that runs on past its limit. An incident keeps a retry from overlapping."""
+    """Reports a handler that runs past its limit. An incident keeps a retry from overlapping."""
     reason = _over_limit(delivery, "The handler cannot be stopped and overran its time limit")
     if frame := sys._current_frames().get(delivery.thread or 0):
         reason += f"\n\nIt was at:\n{''.join(traceback.format_stack(frame))}"
     elif delivery.postponed_message is not None:
-        reason += f"\n\nIt has ended, but its work runs on. {delivery.postponed_message}"
+        reason += f"\n\nIt has ended, but its work is still running. {delivery.postponed_message}"
     call = calls.fail(delivery.key, reason, retries=0)
     call.request.still_running = True
     return call

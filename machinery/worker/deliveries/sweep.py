@@ -27,7 +27,7 @@ def sweep(tracker: DeliveryTracker, now: float) -> None:
         if now - delivery.started_at > delivery.registration.time_limit_s:
             _enforce_time_limit(tracker, delivery, now)
         if delivery.needs_renewal(now, wall_now):
-            if delivery.runs_on:
+            if delivery.still_running:
                 tracker.renew_key(delivery, now)
             else:
                 tracker.renew(delivery)

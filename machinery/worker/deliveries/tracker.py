@@ -1,13 +1,12 @@
 """Tracks each delivery from its arrival until the server has confirmed its outcome.
 
-A delivery gets one outcome: the first that is reported. A job that is delivered again while its
-handler runs, or while its result is being sent, does not run again.
+A delivery gets one outcome: the first that is reported. responses.py applies what the server sends,
+and sweep.py what follows from the passing of time.
 
 One lock guards the tracker, its slots and its outbox, and is taken once for a whole batch of jobs.
 A handler that ends does not wait for the lock. It queues its report, which `collect` picks up.
 """
 
-import logging
 import math
 import threading
 from asyncio import AbstractEventLoop, Future
@@ -17,8 +16,8 @@ from time import monotonic
 
 from machinery.core.errors import Unavailable
 from machinery.wire import messages
-from machinery.wire.messages import Confirmation, Responses, Result, WaitingJob
-from machinery.worker.deliveries import calls, outcomes
+from machinery.wire.messages import WaitingJob
+from machinery.worker.deliveries import calls
 from machinery.worker.deliveries.calls import REPORTS, WITH_TOKEN, Call
 from machinery.worker.deliveries.delivery import Delivery
 from machinery.worker.deliveries.loop_answers import LoopAnswers
@@ -28,12 +27,7 @@ from machinery.worker.deliveries.slots import Slots
 from machinery.worker.errors import ReportRefused
 from machinery.worker.receipt import Receipt, new_answer, receipt_for
 
-log = logging.getLogger("machinery.worker")
-
-_UNCONFIRMED = messages.JOB_STREAM_ERROR_CODE_LEADER_UNAVAILABLE
-_INVALID = messages.JOB_STREAM_ERROR_CODE_INVALID_REQUEST
 _TOO_LATE = messages.JOB_STREAM_ERROR_CODE_JOB_IN_TERMINAL_STATE
-_OFTEN_TOO_LATE = frozenset({"keep", "hand_back", "progress", "write_journal", "last_write"})
 
 
 class DeliveryTracker:
@@ -149,8 +143,8 @@ class DeliveryTracker:
                 self.send(delivery, report)
             elif delivery.deferred:  # Its type's limit is on the jobs that are held.
                 self.hand_back_unstarted(slots.forbid_prefetching(delivery.registration))
-            if delivery.runs_on:
-                self._hand_back_message(delivery.message)
+            if delivery.still_running:
+                self.hand_back_message(delivery.message)
         if slots.waiting:
             slots.fill(now)
 
@@ -159,24 +153,6 @@ class DeliveryTracker:
         for delivery in deliveries:
             if self.slots.withdraw(delivery):
                 self.send(delivery, calls.hand_back(delivery.key))
-
-    def receive(self, responses: Responses, now: float) -> None:
-        if responses.max_lock_duration_ms:
-            self.max_lock_s = responses.max_lock_duration_ms / 1000
-        # Jobs are handled before confirmations. A job that was delivered again while its completion
-        # was in flight is then still in `held`, and does not run twice.
-        self._admit(responses, now)
-        for key in responses.cancelled:
-            self.cancel(key)
-        for key in responses.changed:
-            self._changed(key)
-        self.collect()
-        if responses.start_at_once:
-            keys = set(responses.start_at_once)
-            for job_type in {each.type for each in responses.jobs if each.key in keys}:
-                self.hand_back_unstarted(self.slots.hold_no_extra(job_type))
-        for confirmation in responses.confirmations:
-            self._confirm(confirmation, now)
 
     def renew(self, delivery: Delivery) -> None:
         if delivery.outcome is None and not (delivery.lost or delivery.renewing):
@@ -205,9 +181,9 @@ class DeliveryTracker:
         """The job may keep its concurrency key until the server hears that nothing runs."""
         if self.locks_outlive_stream:
             if delivery in self.slots.occupied:
-                delivery.runs_on = True
+                delivery.still_running = True
             elif not delivery.deferred:
-                self._hand_back_message(delivery.message)
+                self.hand_back_message(delivery.message)
 
     def renew_key(self, delivery: Delivery, now: float) -> None:
         """The server refuses this for a job that has stopped, but lets it keep its key."""
@@ -226,14 +202,6 @@ class DeliveryTracker:
             for delivery in self.held.values():
                 self.lose(delivery)
 
-    def refuse_larger_than(self, max_bytes: int, limit_name: str) -> None:
-        """Refuses oversized requests locally, since each would break every stream it is sent on."""
-        problem = f"the request is larger than {limit_name}"
-        for call in self.outbox.remove_larger_than(max_bytes):
-            refusal = self._apply(call, Result(error={"code": _INVALID, "message": problem}), 0)
-            if call.on_answer is not None:
-                call.on_answer(refusal)
-
     def close(self) -> None:
         self._closed = True
         self.outbox.abandon()
@@ -248,112 +216,8 @@ class DeliveryTracker:
             self.slots.withdraw(delivery)
         return delivery
 
-    def _admit(self, responses: Responses, now: float) -> None:
-        held, registrations, queue_of = self.held, self.slots.registrations, self.slots.queue_of
-        for message in responses.jobs:
-            key = message.key
-            if key in held and self._adopts(held[key], message, now):
-                continue
-            registration = registrations.get(message.type)
-            if registration is None:  # The server sent the job before it saw the unsubscription.
-                self._hand_back_message(message)
-            else:
-                held[key] = delivery = Delivery(key, message, registration, now, self.max_lock_s)
-                if registration.journal_version:
-                    delivery.journal = responses.journals.get(key, b"")
-                queue_of(registration.job_type).append(delivery)
-
-    def _hand_back_message(self, message: WaitingJob) -> None:
+    def hand_back_message(self, message: WaitingJob) -> None:
         """Unlike `send`, this does not count as a delivery's outcome."""
         call = calls.hand_back(message.key)
         call.token = message.delivery_token
         self.outbox.queued.append(call)
-
-    def _changed(self, key: int) -> None:
-        if (delivery := self.held.get(key)) is None:
-            return
-        if not delivery.journal:
-            self.renew(delivery)  # The answer says whether its parent has cancelled it.
-        elif (on_change := delivery.on_change) is not None:
-            on_change()
-
-    def _adopts(self, earlier: Delivery, message: WaitingJob, now: float) -> bool:
-        """Lets the earlier delivery of a job take over the new one, and says whether it could."""
-        if earlier.journal:  # A workflow's writes belong to one delivery.
-            earlier.outcome = earlier.outcome or "hand_back"
-            self.lose(earlier)
-            return False
-        dropped = earlier.lost and earlier not in self.slots.occupied and not earlier.deferred
-        if earlier.outcome == "complete" or not (
-            earlier.outcome or earlier.told_lock_lost or dropped
-        ):
-            earlier.adopt(message, now, self.max_lock_s)
-            return True
-        return False
-
-    def _confirm(self, confirmation: Confirmation, now: float) -> None:
-        sent = self.outbox.confirm(confirmation.id)
-        if sent is None:
-            return
-        self.slots.prefetch.note_round_trip(now - sent.at)
-        results = {result.index: result for result in confirmation.results}
-        for index, call in enumerate(sent.calls):
-            error = None
-            if index in results:
-                result = results[index]
-                if result.error.code == _UNCONFIRMED:
-                    self.outbox.retry(call, now)
-                    continue
-                error = self._apply(call, result, sent.at)
-            elif call.delivery is not None and call.kind in REPORTS:
-                self.forget(call.delivery)
-            if call.on_answer is not None:
-                call.on_answer(error)
-
-    def _apply(self, call: Call, result: Result, sent_at: float) -> ReportRefused | None:
-        """Applies the server's result for one request: a refusal, or a lock's new deadline."""
-        delivery, refusal = call.delivery, None
-        if result.HasField("error"):
-            refusal = ReportRefused(result.error.code, result.error.message)
-            # Refusals of these kinds are normal once a job has ended or gone to another worker.
-            if call.kind not in _OFTEN_TOO_LATE or refusal.code == _INVALID:
-                log.warning("the server refused %s: %s", call, refusal)
-        else:
-            call.journal = result.journal
-        if delivery is None:
-            return refusal
-        if call.kind in REPORTS:
-            invalid = refusal is not None and refusal.code == _INVALID
-            if invalid and (failure := outcomes.incident_for_refusal(call, result.error.message)):
-                delivery.outcome = None
-                self.send(delivery, failure)
-            else:
-                self.forget(delivery)
-        elif call.kind in WITH_TOKEN and call.kind != "write_journal":
-            self._apply_to_lock(delivery, call, result, sent_at)
-        return refusal
-
-    def _apply_to_lock(
-        self, delivery: Delivery, call: Call, result: Result, sent_at: float
-    ) -> None:
-        keep = call.kind == "keep"
-        if keep:
-            delivery.renewing = False
-        if call.token != delivery.message.delivery_token or delivery.outcome is not None:
-            return
-        if not result.HasField("error"):
-            delivery.cancel_requested |= result.cancel_requested
-            asked_s = getattr(call.request, call.kind).lock_duration_ms / 1000
-            until = sent_at + min(asked_s, self.max_lock_s)
-            never_shortens = keep and self.locks_outlive_stream
-            until = max(until, delivery.held_until) if never_shortens else until
-            if keep and until <= monotonic():
-                # After a stall, the answer is too old to show that the lock still holds.
-                self.renew(delivery)
-            else:
-                delivery.note_lock(sent_at, until, result.lock_until)
-        elif keep and not delivery.lost:
-            log.warning("%s lost its lock: %s", delivery, result.error.message)
-            self.lose(delivery)
-            if result.error.code == _TOO_LATE:
-                self.note_job_stopped(delivery)

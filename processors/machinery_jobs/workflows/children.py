@@ -167,7 +167,7 @@ def _outcome(notice: Notice, start: entries.Common) -> entries.Entry:
         case events.Caught():
             thrown = ending.error_code, ending.message, ending.variables, ending.error_type
             return entries.OperationFailed(*start, *thrown, key=key)
-    # If its handler ran on, the last event is not the one that ended it.
+    # If its handler was still running, the last event is not the one that ended it.
     if notice.state == CAUGHT:
         overran = entries.ATTEMPTS_EXHAUSTED, "its handler overran its time limit"
         return entries.OperationFailed(*start, *overran, key=key)

@@ -10,7 +10,7 @@ from typing import Any
 
 from machinery.journal import entries
 from machinery.kit import Refused, WhileFailed
-from machinery_jobs import calls, events, overruns, variables
+from machinery_jobs import calls, events, still_running, variables
 from machinery_jobs.calls import DONE
 from machinery_jobs.locks import Decision, too_late
 from machinery_jobs.settings import JobSettings
@@ -54,7 +54,7 @@ def cancel_incident(job: Job, now: int, *, force: bool) -> list[events.AnyEvent]
 
 
 def _end_now(job: Job, now: int, *, force: bool) -> list[events.AnyEvent]:
-    return [*(() if force else overruns.begin(job, now)), events.Cancelled(now, force=force)]
+    return [*(() if force else still_running.begin(job, now)), events.Cancelled(now, force=force)]
 
 
 def repair_operations(
@@ -109,8 +109,8 @@ def amended(job: Job, journal: Journal, decided: Sequence[Any], now: int) -> Seq
         if journal.cancel and ends_delivery and has_no_cleanup:
             if isinstance(event, events.Cancelled):
                 return decided
-            overrun = [it for it in decided if isinstance(it, events.StillRunning)]
-            return [*overrun, events.Cancelled(now)]
+            kept_key = [it for it in decided if isinstance(it, events.StillRunning)]
+            return [*kept_key, events.Cancelled(now)]
         if isinstance(event, _ENDINGS) and journal.open:
             force = isinstance(event, events.Cancelled) and event.force
             return [*decided, *children.cancel_all(job, journal, force=force)]

@@ -276,7 +276,9 @@ def test_a_start_after_the_confirmation_is_not_cancelled_with_the_job_that_has_i
     assert stream.take(job_type).key == new
 
 
-def test_a_start_is_not_lost_in_an_incident_whose_handler_runs_on(bulk, jobs, stream, job_type):
+def test_a_start_is_not_lost_in_an_incident_whose_handler_is_still_running(
+    bulk, jobs, stream, job_type
+):
     jobs.start_many(job_type, 200, delay_ms=DAY_MS)
     keys = {"unique_key": "k", "concurrency_key": job_type}
     old = jobs.start(job_type, **keys)

@@ -62,8 +62,8 @@ class ModelJob:
         self.mismatches = []
         # The tokens that failures named, in order, each with whether it made an incident at once.
         self.failures = []
-        # The delivery whose handler runs on although the job has stopped.
-        self.overrun = None
+        # The delivery whose handler is still running although the job has stopped.
+        self.still_running = None
 
     @property
     def token(self):
@@ -100,8 +100,8 @@ class ModelJob:
     def timer(self):
         if self.lock:
             return self.lock.until
-        if self.overrun:
-            return None if self.ending == "incident" else self.overrun.until
+        if self.still_running:
+            return None if self.ending == "incident" else self.still_running.until
         times = [self.not_before] * (self.state == "scheduled")
         if self.expires_at is not None and not self.ending:
             times.append(self.expires_at)
@@ -122,8 +122,8 @@ class ModelJob:
             self.now = max(self.now, self.timer)
             if self.lock:
                 self._lose()
-            elif self.overrun:
-                self.overrun = None
+            elif self.still_running:
+                self.still_running = None
             else:
                 self._expire()
         self.now = end
@@ -156,16 +156,16 @@ class ModelJob:
         return self._end("completed", variables or {})
 
     def cancel(self, force=False):
-        if force and self.overrun:
-            self.overrun = None
+        if force and self.still_running:
+            self.still_running = None
             if self.ending != "incident":
                 return 0
         if self.ending not in (None, "incident"):
             return 0 if self.ending == "cancelled" else TOO_LATE
-        if self.overrun:
-            self.overrun.until = self._deadline(0)
+        if self.still_running:
+            self.still_running.until = self._deadline(0)
         elif self.concurrency_key and not force:
-            self.overrun = self.lock
+            self.still_running = self.lock
         return self._end("cancelled", None)
 
     def fail(
@@ -199,7 +199,7 @@ class ModelJob:
             return self._end("caught" if caught else "incident", variables or {})
         self.retries = self.retries - 1 if retries is None else min(retries, MAX_RETRIES)
         if self.retries == 0:
-            self.overrun = self.lock if still_running and self.concurrency_key else None
+            self.still_running = self.lock if still_running and self.concurrency_key else None
             return self._exhaust(variables or {}, error_type)
         self.failure_type, self.mismatches = error_type, []
         if retry_backoff_ms is None:
@@ -221,8 +221,8 @@ class ModelJob:
         return 0
 
     def keep(self, client_id, stream, delivery_token, lock_duration_ms):
-        if self.overrun and delivery_token == self.token and self.ending != "incident":
-            self.overrun.until = self._deadline(lock_duration_ms)
+        if self.still_running and delivery_token == self.token and self.ending != "incident":
+            self.still_running.until = self._deadline(lock_duration_ms)
         if self.ending:
             return TOO_LATE
         if not (delivery := self._unreported(delivery_token)):
@@ -258,8 +258,8 @@ class ModelJob:
         return 0
 
     def release(self, stream, unsent):
-        if self.overrun and self.overrun.stream == stream:
-            self.overrun = None
+        if self.still_running and self.still_running.stream == stream:
+            self.still_running = None
         if self.lock and self.lock.stream == stream:
             (self._close if unsent else self._lose)()
         return 0
@@ -300,7 +300,7 @@ class ModelJob:
             return INVALID
         if cancel:
             return self.cancel()
-        self.overrun = None
+        self.still_running = None
         if complete is not None:
             return self._end("completed", complete)
         self.ending = self.output = self.failure_type = None
@@ -312,8 +312,10 @@ class ModelJob:
 
     def _hear_from(self, client_id, token):
         """Any report on a delivery shows that its handler has ended."""
-        if self.overrun and (token == self.token if token else client_id == self.overrun.client):
-            self.overrun = None
+        if self.still_running and (
+            token == self.token if token else client_id == self.still_running.client
+        ):
+            self.still_running = None
 
     def _refuse_variables(self, client_id, token):
         if self.lock and self.lock.client == client_id and token in (0, self.token):

@@ -82,8 +82,8 @@ class JobLife(RuleBasedStateMachine):
         answer = self.job.call(name, **fields)
         assert answer.get("error", {}).get("code", 0) == expected, answer
         repeatable = name in ("complete", "cancel", "fail", "mismatch")
-        # These two renew the lock of a handler that runs on, perhaps to the same deadline.
-        may_renew = self.model.overrun and name in ("keep", "cancel")
+        # These two renew the lock of a handler that is still running, perhaps to the same deadline.
+        may_renew = self.model.still_running and name in ("keep", "cancel")
         if before == vars(self.model) and (expected or repeatable) and not may_renew:
             assert len(self.job.bodies) == events, "a refusal or a repeat added an event"
         if "lock_until" in answer:
@@ -190,7 +190,7 @@ class JobLife(RuleBasedStateMachine):
             self.both("cancel")
         else:
             self.fail("a", None, "", 0, 0, None, still_running=True)
-        reached["overrun", self.model.state] += bool(self.model.overrun)
+        reached["still running", self.model.state] += bool(self.model.still_running)
 
     @rule()
     def cancel_by_force(self):
@@ -296,11 +296,11 @@ class JobLife(RuleBasedStateMachine):
         assert outcome.label.holder == (model.lock and model.lock.stream)
         assert outcome.label.reference == model.reference
         at_the_gate = model.state in ("ready", "locked")
-        has_key = at_the_gate or model.overrun
+        has_key = at_the_gate or model.still_running
         assert outcome.label.gate == (model.concurrency_key if has_key else None)
-        assert outcome.label.admitted == status["still_running"] == bool(model.overrun)
+        assert outcome.label.admitted == status["still_running"] == bool(model.still_running)
         assert outcome.label.fairness_key == ((at_the_gate and model.fairness_key) or "")
-        is_in_order = model.ordered and (model.overrun or model.ending in (None, "incident"))
+        is_in_order = model.ordered and (model.still_running or model.ending in (None, "incident"))
         assert outcome.label.ordering_key == (model.concurrency_key if is_in_order else None)
         assert outcome.label.gate_limit == model.concurrency_limit
         if not model.ending:
@@ -352,7 +352,7 @@ def test_the_processor_follows_the_model():
     answers |= {"run_now": (0, 6), "progress": (0, 1, 4, 6), "mismatch": (0, 4)}
     wanted = [*states, "suspect", *((name, c) for name, codes in answers.items() for c in codes)]
     wanted += ["end of a grace", ("expired", False), ("expired", True)]
-    wanted += [("overrun", state) for state in ("cancelled", "caught", "incident")]
+    wanted += [("still running", state) for state in ("cancelled", "caught", "incident")]
     wanted += [("debounce", code) for code in (0, 4, 6)]
     wanted += [(name, "stopped by a refusal") for name in ("complete", "fail")]
     assert not [each for each in wanted if not reached[each]], "the run was too shallow"

@@ -119,7 +119,7 @@ def test_a_parent_hears_of_a_repair_when_the_last_incidents_end_together():
 @pytest.mark.parametrize(
     ("state", "code"), [("cancelled", "CANCELLED"), ("caught", "ATTEMPTS_EXHAUSTED")]
 )
-def test_a_child_whose_handler_ran_on_can_be_joined_after_its_end(state, code, last):
+def test_a_child_whose_handler_was_still_running_can_be_joined_after_its_end(state, code, last):
     job = SteppedWorkflow()
     job.write(call(1))
     job.notice("0/1", "joined", 101)

@@ -24,7 +24,7 @@ class Job:
     lost: int = 0
     ending: str | None = None
     # It was cancelled while locked, and keeps its concurrency key until the lock would lapse.
-    runs_on: bool = False
+    still_running: bool = False
 
     @property
     def suspect(self):
@@ -86,9 +86,11 @@ class Model:
         before = [self.state(job) for job in self.jobs.values()]
         self.now += ms
         self.lose(job for job in self.locked() if job.lock_until <= self.now)
-        lapsed = [job for job in self.jobs.values() if job.runs_on and job.lock_until <= self.now]
+        lapsed = [
+            job for job in self.jobs.values() if job.still_running and job.lock_until <= self.now
+        ]
         for job in lapsed:
-            job.runs_on = False
+            job.still_running = False
         return lapsed or before != [self.state(job) for job in self.jobs.values()]
 
     def lose(self, jobs):
@@ -99,7 +101,7 @@ class Model:
         job.holder, job.lost, job.not_before = None, 0, self.now + wait_ms
 
     def end(self, job, ending):
-        job.runs_on = bool(ending == "cancelled" and job.holder and job.concurrency_key)
+        job.still_running = bool(ending == "cancelled" and job.holder and job.concurrency_key)
         job.holder, job.ending = None, ending
 
     def locked(self, **same):
@@ -129,7 +131,7 @@ class Model:
 
     def _key_is_full(self, job):
         key = job.concurrency_key
-        running = [it for it in self.jobs.values() if it.holder or it.runs_on]
+        running = [it for it in self.jobs.values() if it.holder or it.still_running]
         return key and sum(it.concurrency_key == key for it in running) >= job.concurrency_limit
 
     def _bar(self, job):

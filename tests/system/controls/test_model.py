@@ -117,9 +117,9 @@ class Controls(RuleBasedStateMachine):
 
     @rule()
     def end_the_handlers_of_cancelled_jobs(self):
-        for job in [it for it in self.model.jobs.values() if it.runs_on]:
+        for job in [it for it in self.model.jobs.values() if it.still_running]:
             self.run(self.rig.call(job.key, "hand_back", delivery_token=job.token))
-            job.runs_on = False
+            job.still_running = False
             self.judge()
 
     async def end(self, job, how, wait_ms):

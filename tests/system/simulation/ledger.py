@@ -120,7 +120,7 @@ class Ledger:
     def _check_key(self, job, locked):
         if job.stream and (key := job.created.get("concurrency_key")):
             self._world.seen["lock under a key"] += 1
-            running = [*locked, *(it for it in self.jobs.values() if it.runs_on)]
+            running = [*locked, *(it for it in self.jobs.values() if it.still_running)]
             held = {it.key for it in running if it.created.get("concurrency_key") == key}
             limit = job.created.get("concurrency_limit", 1)
             assert len(held) <= limit, f"{held} exceed the concurrency limit of job {job.key}"

@@ -93,7 +93,7 @@ class Starts:
             key, earlier = job.created["concurrency_key"], self._ordered[: self._ordered.index(job)]
             earlier = [it for it in earlier if it.created["concurrency_key"] == key]
             self._world.seen["lock behind an ordered job"] += bool(earlier)
-            waiting = [it.key for it in earlier if it.runs_on or not it.is_over]
+            waiting = [it.key for it in earlier if it.still_running or not it.is_over]
             assert not waiting, f"the ordered job {job.key} overtook {waiting}"
 
 

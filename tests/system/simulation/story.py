@@ -24,8 +24,8 @@ class Story:
         self.hurried = False
         # Its lock is one that the dispatcher gave, and has had no reason to think gone.
         self.fills_slot = False
-        # Its handler runs on after the job has stopped, and so uses its concurrency key.
-        self.runs_on = False
+        # Its handler is still running after the job has stopped, and so uses its concurrency key.
+        self.still_running = False
         # What the machine that started it must hear.
         self.notices = ["started"]
 
@@ -41,10 +41,12 @@ class Story:
         kind, was_locked = event["event"], self.stream is not None
         self.events.append(event)
         if kind in ("still_running", "stopped_running"):
-            self._check(self.runs_on or (was_locked and kind == "still_running"), "nothing runs")
-            self.runs_on = kind == "still_running"
+            self._check(
+                self.still_running or (was_locked and kind == "still_running"), "nothing runs"
+            )
+            self.still_running = kind == "still_running"
             return False
-        self.runs_on &= kind not in ("repaired", "completed") and not event.get("force")
+        self.still_running &= kind not in ("repaired", "completed") and not event.get("force")
         self._check(not self.is_over, "an event follows the outcome")
         self._check(not self.incident or kind in _IN_AN_INCIDENT, "an incident went on by itself")
         if not was_locked and event["at"] >= self.run_at:
@@ -63,7 +65,7 @@ class Story:
         return self.stream is not None and not was_locked
 
     def destroy(self):
-        self.destroyed, self.stream, self.runs_on = True, None, False
+        self.destroyed, self.stream, self.still_running = True, None, False
         self.notices.append("destroyed")
 
     def _apply(self, kind, event):

@@ -13,7 +13,7 @@ from machinery.api.jobstream.extended import ExtendedStream
 from machinery.app.workflow import attempt, driver
 from machinery.wire.messages import Responses
 from machinery.worker.current import job_of, running_job
-from machinery.worker.deliveries import calls, outcomes, slots, tracker
+from machinery.worker.deliveries import calls, outcomes, responses, slots, tracker
 from machinery.worker.deliveries.delivery import Delivery
 from machinery.worker.deliveries.sweep import sweep
 from machinery.worker.handlers.error_hooks import ErrorHooks, worker_error_hooks
@@ -26,7 +26,7 @@ LOCK_SECONDS = 0.6
 def simulated(world):
     """Gives the worker's code the world's time, and sets whose order no address decides."""
     patches = ExitStack()
-    for module in (attempt, driver, slots, tracker):
+    for module in (attempt, driver, responses, slots, tracker):
         patches.enter_context(patch.object(module, "monotonic", world.loop.time))
     patches.enter_context(patch.object(driver, "time", lambda: world.clock() / 1000))
     patches.enter_context(patch.object(Delivery, "__hash__", lambda delivery: delivery.key))
@@ -134,14 +134,14 @@ class Process:
                 self.link.send(batch.SerializeToString())
 
     def _receive(self, link, data):
-        responses = Responses.FromString(data)
-        results = [result for each in responses.confirmations for result in each.results]
-        if responses.jobs or responses.changed or any(result.journal for result in results):
+        received = Responses.FromString(data)
+        results = [result for each in received.confirmations for result in each.results]
+        if received.jobs or received.changed or any(result.journal for result in results):
             self._at_point()
         if self._unheard is not None:
             self._unheard.append((link, data))
         elif link is self.link and link.open:
-            self.tracker.receive(responses, self._world.loop.time())
+            responses.receive(self.tracker, received, self._world.loop.time())
             self.set()
 
     # Its handlers.

@@ -1,4 +1,4 @@
-"""A handler that runs on after its job has stopped, and the concurrency key that it still uses.
+"""A handler that is still running after its job has stopped, and the concurrency key that it uses.
 
 A cancel or a time limit stops a job at once, but nothing can stop a thread. So the job keeps its
 key until the handler's worker reports or stops renewing, and the key's next job cannot run beside
@@ -16,7 +16,7 @@ from machinery_jobs.state import ENDED, INCIDENT, Job, Lock
 
 def begin(job: Job, now: int) -> Sequence[events.StillRunning]:
     """These go before the events that stop the job."""
-    if job.overrun is not None:  # While the job was an incident, no renewal was recorded.
+    if job.still_running is not None:  # While the job was an incident, no renewal was recorded.
         return (events.StillRunning(now, now + job.lock_duration_ms),)
     if job.lock is None or job.created.concurrency_key is None:
         return ()
