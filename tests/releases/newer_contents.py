@@ -18,7 +18,7 @@ SOON_SECONDS = 8
 def fill(client, server):
     """Returns the keys and ids of what it made, by subject."""
     return {
-        "controls": _controls(client) | _overruns(client),
+        "controls": _controls(client) | _still_running(client),
         "workflows": _workflows(client, server),
         "bulk": _bulk(client),
     }
@@ -49,9 +49,9 @@ def _controls(client):
     return made
 
 
-def _overruns(client):
-    """Of three jobs with one key, the first ran on after a cancel, and the second still does."""
-    first, second, _ = keys = client.submit_many("overrun", [{}] * 3, concurrency_key="overrun")
+def _still_running(client):
+    """Three jobs share a key. The first was cancelled as it ran, and the second still runs."""
+    first, second, _ = keys = client.submit_many("stopped", [{}] * 3, concurrency_key="stopped")
     call = client.automaton("jobs").call
     deliver = {"call": "deliver", "client_id": "w", "stream": "gone"}
     call(first, deliver)
@@ -60,7 +60,7 @@ def _overruns(client):
     call(second, deliver)
     with suppress(MachineFailed):
         call(second, {"call": "fail", "delivery_token": 1, "retries": 0, "still_running": True})
-    return {"overruns": list(keys)}
+    return {"still_running": list(keys)}
 
 
 def _workflows(client, server):

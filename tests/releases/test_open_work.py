@@ -85,10 +85,10 @@ def test_its_controls_hold_and_its_bulk_cancel_finishes(release, kind, client, s
     eventually(lambda: BulkClient(client).get(bulk["operation"]).state == "finished")
     assert {client.get(key).state for key in bulk["jobs"]} == {"cancelled"}
 
-    cancelled, overrun, behind = map(client.get, jobs["overruns"])
+    cancelled, running, behind = map(client.get, jobs["still_running"])
     assert (cancelled.state, cancelled.still_running) == ("cancelled", False)
-    assert (overrun.state, overrun.still_running) == ("incident", True)
-    assert str(overrun.key) in behind.waiting_for
+    assert (running.state, running.still_running) == ("incident", True)
+    assert str(running.key) in behind.waiting_for
 
     first, second, third, other = jobs["fair"]
     for name, in_order in ("fair", [first, other, second, third]), ("ordered", jobs["ordered"]):
