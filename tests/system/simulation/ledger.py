@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 
+from machinery.core.steps import FAILED
 from machinery.store.records import GONE, Rule
 from tests.system.simulation.cancels import Cancels
 from tests.system.simulation.node import BULK, NAMESPACES
@@ -59,6 +60,9 @@ class Ledger:
     def committed(self, namespace, changes):
         self._world.log("commit", namespace, [machine.id for machine in changes.written])
         self._world.seen["snapshot"] += len(changes.snapshots)
+        # The engine turns any exception in a step into a failure, also that of a check.
+        broken = {it.id: it.failure for it in changes.written if it.label.state == FAILED}
+        assert not broken, f"the engine has failed machines: {broken}"
         entered, born, debounced = [], [], []
         for machine_id, number, body in changes.events:
             history = self.histories.setdefault(machine_id, [])

@@ -6,11 +6,12 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 from machinery.core.errors import Unavailable
-from machinery.engine import claims
+from machinery.engine import claims, slow_steps
 from machinery.store.postgres import lease
 from tests.system.simulation.cluster.promises import Claimed, Promises
 from tests.system.simulation.cluster.wire import SimulatedStore
 from tests.system.simulation.node import ALL_NAMESPACES, Host, Node
+from tests.system.simulation.world import current_node
 
 FAULTS = ("unconfirmed commit, late", "lost notification", "frozen node")
 # Past a reservation, a claim and a lease.
@@ -42,6 +43,9 @@ class Cluster(Host):
         numbers = SimpleNamespace(randbits=world.random.getrandbits)
         world.patches.enter_context(patch.object(lease, "secrets", numbers))
         world.patches.enter_context(patch.object(claims, "random", world.random))
+        # A step without a caller gets an empty context, but must still count as its node's work.
+        of_node = patch.object(slow_steps, "Context", lambda: current_node.get().context.copy())
+        world.patches.enter_context(of_node)
         for _ in range(world.random.choice([2, 2, 3])):
             self.boot()
 

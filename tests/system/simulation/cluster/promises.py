@@ -42,7 +42,7 @@ class Claimed:
         self._deciding = {}
 
     async def step(self, memory, *arguments):
-        world, node = self._world, current_node.get(None)
+        world, node = self._world, current_node.get()
         # A snapshot hides which machine it is, and these faults can outlast a claim.
         is_timely = not {"frozen node", "clock forward"}.intersection(world.seen)
         machine = memory.bodies[0] if memory and memory.bodies and not memory.snapshot else object()
