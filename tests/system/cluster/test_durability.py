@@ -38,6 +38,7 @@ WATCHED = {
     "events": "INSERT OR DELETE",
 }
 WAITS = "FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
+SYNCHRONOUS_STANDBYS = "SELECT count(*) FROM pg_stat_replication WHERE sync_state = 'sync'"
 PAUSED, RESUMED = extended.Rule("t", paused=True), extended.Rule("t", paused=False)
 
 
@@ -68,6 +69,8 @@ def test_every_write_is_synchronous_and_a_stronger_setting_is_kept(site, setting
 def servers():
     """A primary whose defaults neither wait for its synchronous standby nor show warnings."""
     settings = {"synchronous_commit": "local", "client_min_messages": "error"}
+    # Or else a checkpoint can remove the log that a stopped standby needs to catch up.
+    settings["wal_keep_size"] = "1GB"
     with (
         Postgres(fsync="off", synchronous_standby_names="*", **settings) as primary,
         primary.standby(fsync="off") as standby,
@@ -88,6 +91,7 @@ class ReplicatedSite(Site):
             yield
         finally:
             self.standby.start()
+            eventually(lambda: self.number(SYNCHRONOUS_STANDBYS))
 
     def interrupted(self, future, how="pg_cancel_backend"):
         """Ends every wait for the standby until the future has its result."""
