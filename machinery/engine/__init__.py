@@ -3,6 +3,7 @@
 automaton      the operations that callers use: start, call, repair, history
 engine         puts the stepper and the committer together
 stepper        owns the request queue, the cache and the open batch, and hands batches over
+slow_steps     decides for the stepper those steps that wait for a claim or for the processor
 committer      stores each batch, and then answers its requests
 states         the states of a cached machine, and the one table of their transitions
 timers, relay  turn due timers and stored messages into requests

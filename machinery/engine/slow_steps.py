@@ -24,7 +24,7 @@ from machinery.engine.states import AWAIT_DECISION, DECIDING
 
 class Undecided(Enum):
     OUTDATED = "the claim showed that another node has changed the machine"
-    NO_PROCESSOR = "the request needed only the claim"
+    CURRENT = "the machine is current, and its processor has not been asked"
 
 
 SlowDecision = Decision | Undecided
@@ -90,13 +90,13 @@ class SlowSteps:
             if namespace.store.shared:
                 version = await claim(namespace.store, machine.id, self.claim_ms)
             is_current = version == machine.version
-            decision: SlowDecision = Undecided.NO_PROCESSOR if is_current else Undecided.OUTDATED
+            decision: SlowDecision = Undecided.CURRENT if is_current else Undecided.OUTDATED
         except Unavailable as error:
             decision = error
         now = namespace.clock()
         if machine.state is not DECIDING:
             return
-        if decision is Undecided.NO_PROCESSOR and staging.needs_processor(machine, request, now):
+        if decision is Undecided.CURRENT and staging.needs_processor(machine, request, now):
             stimulus = stimulus_of(namespace, machine, request)
             decision = await self._decider.later(machine, stimulus, now)
             if (decided_at := namespace.clock()) > now + NORMAL_DELAY_MS:

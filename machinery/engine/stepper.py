@@ -375,7 +375,7 @@ class Stepper:
         if decision is Undecided.OUTDATED:
             self._batch.join(machine, None)
             machine.retry_after_reload(request)
-        elif decision is Undecided.NO_PROCESSOR:
+        elif decision is Undecided.CURRENT:
             self._stage_without_processor(machine, request, now)
         else:
             self._stage(machine, request, decision, now)

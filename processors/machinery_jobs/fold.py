@@ -44,7 +44,7 @@ def apply(job: Job | None, event: events.AnyEvent) -> Job:
                 job.journal.misfit = None  # This worker's code may fit.
         case events.Completed():
             _end(job, COMPLETED, event.at, event.variables)
-            job.kept_lock = None
+            job.running_lock = None
         case entries.Entry():
             workflow.add_entry(job, event)
         case events.LockExtended():
@@ -56,11 +56,11 @@ def apply(job: Job | None, event: events.AnyEvent) -> Job:
             job.state, job.worker = LOCKED, event.client_id
             job.lock = Lock(event.client_id, event.stream, event.at, event.lock_until, True)
         case events.StillRunning():
-            lock = job.kept_lock or job.lock
+            lock = job.running_lock or job.lock
             assert lock
-            job.kept_lock = replace(lock, since=event.at, until=event.lock_until)
+            job.running_lock = replace(lock, since=event.at, until=event.lock_until)
         case events.StoppedRunning():
-            job.kept_lock = None
+            job.running_lock = None
         case events.DeliveryLost():
             job.lost += 1
             _wait(job, job.run_at, event.at)
@@ -98,7 +98,7 @@ def apply(job: Job | None, event: events.AnyEvent) -> Job:
             _end(job, CANCELLED, event.at, NO_OUTPUT)
             job.forced, job.expired = event.force, event.expired
             if event.force:
-                job.kept_lock = None
+                job.running_lock = None
             if event.expired:
                 job.message = "it expired before an attempt could begin"
         case events.Debounced():
@@ -113,7 +113,7 @@ def apply(job: Job | None, event: events.AnyEvent) -> Job:
             job.was_incident = True
         case events.Repaired():
             job.retries, job.attempt, job.lost = event.retries, 1, 0
-            job.output, job.kept_lock = NO_OUTPUT, None
+            job.output, job.running_lock = NO_OUTPUT, None
             job.message = job.error_code = job.error_type = None
             _wait(job, event.run_at, event.at)
         case _:

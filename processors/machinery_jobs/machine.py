@@ -72,7 +72,7 @@ def _get(job: Job, call: calls.Get, now: int, settings: JobSettings) -> Decision
         debounce_key=created.debounce_key,
         expires_at=created.expires_at,
         expired=job.expired,
-        still_running=job.kept_lock is not None,
+        still_running=job.running_lock is not None,
     )
 
 
@@ -138,7 +138,7 @@ class Jobs(Machine[Job]):
 
     def call(self, job: Job, call: calls.AnyCall, now: int) -> Decision:
         decision = _DECISIONS[type(call)](job, call, now, self._settings)
-        if (lock := job.kept_lock) is not None:
+        if (lock := job.running_lock) is not None:
             decision = still_running.amended(job, lock, call, decision, now, self._settings)
         created = job.created
         if job.journal is None and created.unique_key is None and created.debounce_key is None:
@@ -155,8 +155,8 @@ class Jobs(Machine[Job]):
             return fired
         if job.lock:
             return _amended(job, locks.lapse(job, signal, now, self._settings), now)
-        if job.kept_lock:
-            return still_running.lapse(job.kept_lock, signal, now, self._settings)
+        if job.running_lock:
+            return still_running.lapse(job.running_lock, signal, now, self._settings)
         if job.is_past_expiry(now):
             return _amended(job, [events.Cancelled(now, expired=True)], now)
         return (events.Due(now),) if job.run_at else ()
@@ -176,7 +176,7 @@ class Jobs(Machine[Job]):
         return refusal(Code.INVALID_REQUEST, reason)
 
     def timer(self, job: Job) -> int | None:
-        lock = job.lock or (job.kept_lock if job.state != INCIDENT else None)
+        lock = job.lock or (job.running_lock if job.state != INCIDENT else None)
         own, journal = lock.until if lock else job.run_at, job.journal
         if job.created.expires_at is not None and (expires_at := job.expires_at) is not None:
             return expires_at if own is None else min(own, expires_at)
@@ -192,7 +192,7 @@ class Jobs(Machine[Job]):
         suspect = job.lost >= self._settings.suspect_after_lost_deliveries
         # A workflow keeps its concurrency key from its first delivery to its end, and any job
         # keeps it while its handler is still running.
-        admitted = job.kept_lock is not None or (
+        admitted = job.running_lock is not None or (
             job.journal is not None and job.journal.version > 0 and state not in ENDED
         )
         keeps_place = created.ordered and (admitted or state not in ENDED)

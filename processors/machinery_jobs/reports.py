@@ -75,9 +75,9 @@ def fail(job: Job, call: calls.Fail, now: int, settings: JobSettings) -> Decisio
     error_type = shortened(call.error_type, settings, MAX_NAME_CHARS) if call.error_type else None
     if not retries:
         failed = events.Failed(now, message, 0, token, error_type=error_type)
-        kept_key = still_running.begin(job, now) if call.still_running else ()
+        running = still_running.begin(job, now) if call.still_running else ()
         ending = exhausted(job, now, message, output, error_type=error_type)
-        return (*kept_key, failed, ending), DONE
+        return (*running, failed, ending), DONE
     waits = (
         job.created.retry_backoff_ms if call.retry_backoff_ms is None else [call.retry_backoff_ms]
     )

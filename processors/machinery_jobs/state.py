@@ -66,7 +66,7 @@ class Job(Struct, gc=False, omit_defaults=True):
     expired: bool = False
     was_incident: bool = False
     # The lock of a handler that is still running after the job has stopped. See still_running.py.
-    kept_lock: Lock | None = None
+    running_lock: Lock | None = None
 
     @property
     def is_workflow(self) -> bool:

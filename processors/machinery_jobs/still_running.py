@@ -16,7 +16,7 @@ from machinery_jobs.state import ENDED, INCIDENT, Job, Lock
 
 def begin(job: Job, now: int) -> Sequence[events.StillRunning]:
     """These go before the events that stop the job."""
-    if job.kept_lock is not None:  # While the job was an incident, no renewal was recorded.
+    if job.running_lock is not None:  # While the job was an incident, no renewal was recorded.
         return (events.StillRunning(now, now + job.lock_duration_ms),)
     if job.lock is None or job.created.concurrency_key is None:
         return ()

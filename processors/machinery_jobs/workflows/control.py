@@ -109,8 +109,8 @@ def amended(job: Job, journal: Journal, decided: Sequence[Any], now: int) -> Seq
         if journal.cancel and ends_delivery and has_no_cleanup:
             if isinstance(event, events.Cancelled):
                 return decided
-            kept_key = [it for it in decided if isinstance(it, events.StillRunning)]
-            return [*kept_key, events.Cancelled(now)]
+            running = [it for it in decided if isinstance(it, events.StillRunning)]
+            return [*running, events.Cancelled(now)]
         if isinstance(event, _ENDINGS) and journal.open:
             force = isinstance(event, events.Cancelled) and event.force
             return [*decided, *children.cancel_all(job, journal, force=force)]
