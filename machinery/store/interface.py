@@ -59,6 +59,7 @@ class Store(Protocol):
         """New machine ids, in rising order.
 
         They are above all earlier ones, even if the store has been restored or replaced since.
+        Concurrent calls return in the order in which they were made.
         """
 
     async def load(self, namespace: int, ids: Sequence[int]) -> list[tuple[Record, History]]:

@@ -67,4 +67,5 @@ async def test_a_refusal_does_not_let_an_earlier_submit_win_a_debounce(start_ser
     variables[5] = {"text": "x" * 2000}
     async with AsyncClient(server.thrift) as client:
         keys = await submit_all(client, variables, debounce_key="k", delay=3600)
-        assert (await client.get(keys[0])).variables == variables[-1]
+        stored = [event["variables"] for event in await client.history(keys[0])]
+    assert stored == variables[:5] + variables[6:]

@@ -56,6 +56,31 @@ async def test_ids_rise_and_never_repeat(new_database):
     assert (len(set(ids)), min(ids) > 0) == (3 * 34_004, True)
 
 
+async def test_callers_get_their_ids_in_the_order_in_which_they_ask(opened):
+    """Two more ask in each turn of the loop, so some meet others that wait or have just woken."""
+    store, _, _ = opened
+    asked, answered = [], []
+
+    async def ask(number):
+        ids = await store.allocate_ids(20_000 if number in (0, 100) else 1)
+        answered.append((number, ids[0]))
+
+    while len(answered) < 200:
+        asked += [asyncio.create_task(ask(len(asked) + n)) for n in range(2)]
+        await asyncio.sleep(0)
+    await asyncio.gather(*asked)
+    numbers, ids = map(list, zip(*answered, strict=True))
+    assert (numbers, ids) == (sorted(numbers), sorted(ids))
+
+
+async def test_a_caller_that_gives_up_on_its_ids_leaves_the_others_theirs(opened):
+    store, _, _ = opened
+    asked = [asyncio.create_task(store.allocate_ids(2)) for _ in range(3)]
+    await asyncio.sleep(0)
+    asked[0].cancel()
+    assert len({*await asked[1], *await asked[2]}) == 4
+
+
 async def test_a_taken_tag_commits_nothing(opened):
     store, ours, _ = opened
     await store.commit(ours, changes(record(1), tags=[("taken", 1)]))

@@ -7,11 +7,12 @@ from contextlib import closing
 import apsw
 import pytest
 
-from machinery.core.errors import CannotStart
+from machinery.core.errors import CannotStart, Unavailable
 from machinery.core.steps import Snapshot
 from machinery.store.records import GONE, MAX_INTEGER, ReadyQuery
 from machinery.store.sqlite import SqliteStore
 from machinery.store.sqlite.file import APPLICATION_ID, MIGRATIONS, open_file
+from machinery.store.sqlite.ids import Ids
 from tests.store.records import NOW, changes, owner, record
 
 TINY_TABLES = ("json_each", "sqlite_sequence")
@@ -154,3 +155,17 @@ def test_an_upgrade_counts_the_machines_whose_group_and_state_are_empty(tmp_path
     )(tmp_path / "old.db")
     with open_file(tmp_path / "old.db") as (_, reader):
         assert reader.execute("SELECT * FROM counts").fetchall() == [(1, "", "", 1, 1)]
+
+
+async def test_a_failed_reservation_of_ids_fails_those_who_wait_for_it_and_nobody_later():
+    faults = [Unavailable("the disk is full")]
+
+    async def reserve(count):
+        if faults:
+            raise faults.pop()
+        return range(1, 1 + count)
+
+    ids = Ids(reserve)
+    answers = await asyncio.gather(ids.allocate(1), ids.allocate(2), return_exceptions=True)
+    assert [type(it) for it in answers] == [Unavailable, Unavailable]
+    assert list(await ids.allocate(2)) == [1, 2]

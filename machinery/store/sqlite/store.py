@@ -33,6 +33,7 @@ from machinery.store.sqlite import queries, statements
 from machinery.store.sqlite.bars import SqliteBars
 from machinery.store.sqlite.cluster import SingleNode
 from machinery.store.sqlite.file import open_file
+from machinery.store.sqlite.ids import Ids
 from machinery.store.sqlite.maintenance import SqliteMaintenance
 from machinery.store.sqlite.reader import Reader, as_json
 from machinery.store.sqlite.ready import ReadyRead
@@ -43,7 +44,6 @@ from machinery.store.timing import ReadObserver, timed
 
 T = TypeVar("T")
 
-_ID_BLOCK = 10_000
 _PROBE_SECONDS = 1.0
 _QUICK_SECONDS = 0.002
 
@@ -66,8 +66,7 @@ class SqliteStore:
         )
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="machinery-store")
         self._is_quick = False
-        self._ids = range(0)
-        self._reserving = asyncio.Lock()
+        self._ids = Ids(partial(self._write, self._writer.reserve_ids))
         self.reports: StoreReports = SqliteReports(self._reader, self.read_observers)
         self.maintenance: StoreMaintenance = SqliteMaintenance(
             self._reader, partial(self._write, self._writer.execute), lambda: self.clock()
@@ -93,14 +92,7 @@ class SqliteStore:
         return await self._write(self._writer.namespace, name)
 
     async def allocate_ids(self, count: int) -> Sequence[int]:
-        while len(self._ids) < count:
-            async with self._reserving:
-                if len(self._ids) < count:
-                    block = await self._write(self._writer.reserve_ids, count + _ID_BLOCK)
-                    adjoins = self._ids.stop == block.start
-                    self._ids = range(self._ids.start, block.stop) if adjoins else block
-        ids, self._ids = self._ids[:count], self._ids[count:]
-        return ids
+        return await self._ids.allocate(count)
 
     async def claim(self, machine_id: int, milliseconds: int) -> int | None:
         rows = self._read(queries.VERSION, machine_id)
@@ -192,7 +184,7 @@ class SqliteStore:
 
     async def close(self) -> None:
         with suppress(MachineryError):  # a gap in the ids is harmless
-            await self._write(self._writer.return_ids, self._ids)
+            await self._write(self._writer.return_ids, self._ids.unused)
         self._thread.shutdown()
         self._file.close()
 
