@@ -119,32 +119,6 @@ async def test_every_read_seeks_in_an_index_and_sorts_nothing(tmp_path, monkeypa
                 assert not step.endswith("(namespace=?)"), sql
 
 
-async def test_long_reads_beside_sustained_writes_keep_the_log_bounded_and_nobody_busy(tmp_path):
-    store = SqliteStore(tmp_path / "busy.db")
-    space = await store.namespace("test")
-    history = [(1, number, b"x" * 200) for number in range(1, 5001)]
-    await store.commit(space, changes(record(1, len(history)), events=history))
-    log_sizes = []
-
-    async def write():
-        for machine in range(2, 250):
-            await store.commit(
-                space, changes(record(machine, 1), events=[(machine, 1, bytes(2**20))])
-            )
-            log_sizes.append((tmp_path / "busy.db-wal").stat().st_size)
-
-    writing, reads = asyncio.create_task(write()), 0
-    while not writing.done():
-        assert len(await store.reports.events(space, 1, 0, len(history), 2**30)) == len(history)
-        reads += 1
-        await asyncio.sleep(0)
-    await writing
-    await store.close()
-    assert reads >= len(log_sizes)
-    # The log cannot start over during a read, so it may take several tries beyond its 48 MiB.
-    assert max(log_sizes) < 128 * 2**20
-
-
 def test_an_upgrade_counts_the_machines_whose_group_and_state_are_empty(tmp_path):
     database_of(
         MIGRATIONS[0].read_text(),

@@ -2,13 +2,14 @@
 
 SQLite calls this a checkpoint. The log can start over only when all of it has been copied, which
 never happens while the writer is busy. So a thread copies most of it, and the writer then copies
-what it has added meanwhile.
+what it has added meanwhile. Nor can the log start over while a read uses it, so once it is large,
+the writer also waits for short reads to end.
 """
 
 import os
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from time import monotonic
+from time import monotonic, sleep
 
 import apsw
 
@@ -18,16 +19,19 @@ _MOST_PAGES = 12_288
 # Only a long read, such as a backup's, lets the log get this far. Each try at copying it then walks
 # through all of it, so the tries get a small share of the time, and the writer more leeway.
 _LONG_PAGES, _LONG_SHARE = 32_768, 0.1
+_READ_WAIT_SECONDS, _READ_POLL_SECONDS = 0.1, 0.001
 
 
 class WalCopier:
     def __init__(self, writer: apsw.Connection, own: apsw.Connection, descriptor: int) -> None:
         """`descriptor` is the database file's."""
         self._own = own
+        own.set_busy_timeout(0)
         self._descriptor = descriptor
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="machinery-checkpoint")
         self._copying: Future[None] | None = None
         self._wait_at_pages, self._not_before = _MOST_PAGES, 0.0
+        self._copied_pages = 0
         writer.set_wal_hook(self._committed)
 
     def close(self) -> None:
@@ -44,10 +48,25 @@ class WalCopier:
             with suppress(apsw.Error, OSError):  # the commit stands, and the next one tries again
                 copying.result()
                 began = monotonic()
-                writer.wal_checkpoint()
+                copied_before, self._copied_pages = self._copied_pages, writer.wal_checkpoint()[1]
+                # A long read keeps the copy from advancing at all, and is not worth waiting for.
+                if pages >= _MOST_PAGES and self._copied_pages != copied_before:
+                    self._wait_for_reads()
                 self._not_before = began + (monotonic() - began) / _LONG_SHARE
         return apsw.SQLITE_OK
 
     def _copy(self) -> None:
         self._own.wal_checkpoint()
         os.fsync(self._descriptor)  # SQLite would leave this to whoever copies the last page
+
+    def _wait_for_reads(self) -> None:
+        """Waits until the next commit can start the log over, or until the time is up.
+
+        SQLite's own wait is for a lock that each read passes on to the next, and so may never end.
+        """
+        deadline = monotonic() + _READ_WAIT_SECONDS
+        while monotonic() < deadline:
+            with suppress(apsw.BusyError):
+                self._own.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_RESTART)
+                return
+            sleep(_READ_POLL_SECONDS)
