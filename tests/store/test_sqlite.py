@@ -140,6 +140,20 @@ async def test_a_failed_reservation_of_ids_fails_those_who_wait_for_it_and_nobod
         return range(1, 1 + count)
 
     ids = Ids(reserve)
-    answers = await asyncio.gather(ids.allocate(1), ids.allocate(2), return_exceptions=True)
-    assert [type(it) for it in answers] == [Unavailable, Unavailable]
+    asked = [asyncio.create_task(ids.allocate(1)) for _ in range(3)]
+    await asyncio.sleep(0)
+    asked[0].cancel()
+    answers = await asyncio.gather(*asked, return_exceptions=True)
+    assert [type(it) for it in answers] == [asyncio.CancelledError, Unavailable, Unavailable]
     assert list(await ids.allocate(2)) == [1, 2]
+
+
+async def test_ids_that_are_given_back_are_no_longer_handed_out():
+    blocks = [range(1, 10), range(20, 30)]
+
+    async def reserve(count):
+        return blocks.pop(0)
+
+    ids = Ids(reserve)
+    taken = await ids.allocate(1), ids.take_unused(), await ids.allocate(1)
+    assert taken == (range(1, 2), range(2, 10), range(20, 21))

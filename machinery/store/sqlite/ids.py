@@ -11,21 +11,25 @@ _BLOCK = 10_000
 
 class Ids:
     def __init__(self, reserve: Callable[[int], Awaitable[range]]) -> None:
-        self.unused = range(0)
+        self._unused = range(0)
         self._reserve = reserve
         self._waiting: list[tuple[int, asyncio.Future[range]]] = []
         self._serving: asyncio.Task[None] | None = None
 
     async def allocate(self, count: int) -> range:
-        if self._serving is None and count <= len(self.unused):
-            return self._take(count)
+        if self._serving is None or self._serving.done():
+            if count <= len(self._unused):
+                return self._take(count)
+            self._serving = asyncio.create_task(self._serve())
         answer: asyncio.Future[range] = asyncio.get_running_loop().create_future()
         self._waiting.append((count, answer))
-        self._serving = self._serving or asyncio.create_task(self._serve())
         return await answer
 
+    def take_unused(self) -> range:
+        return self._take(len(self._unused))
+
     def _take(self, count: int) -> range:
-        ids, self.unused = self.unused[:count], self.unused[count:]
+        ids, self._unused = self._unused[:count], self._unused[count:]
         return ids
 
     async def _serve(self) -> None:
@@ -43,10 +47,9 @@ class Ids:
                         answer.set_result(self._take(count))
             # These callers wake in the next turn of the loop. Until then, new ones must still wait.
             await asyncio.sleep(0)
-        self._serving = None
 
     async def _have(self, count: int) -> None:
-        if len(self.unused) < count:
+        if len(self._unused) < count:
             block = await self._reserve(count + _BLOCK)
-            adjoins = self.unused.stop == block.start
-            self.unused = range(self.unused.start, block.stop) if adjoins else block
+            adjoins = self._unused.stop == block.start
+            self._unused = range(self._unused.start, block.stop) if adjoins else block

@@ -184,7 +184,7 @@ class SqliteStore:
 
     async def close(self) -> None:
         with suppress(MachineryError):  # a gap in the ids is harmless
-            await self._write(self._writer.return_ids, self._ids.unused)
+            await self._write(self._writer.return_ids, self._ids.take_unused())
         self._thread.shutdown()
         self._file.close()
 

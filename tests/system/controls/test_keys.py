@@ -168,7 +168,6 @@ async def test_a_refused_start_changes_nothing_and_fails_no_other_request(rig):
 
 
 async def test_a_burst_on_one_key_shares_its_commits(rig, monkeypatch):
-    await rig.store.allocate_ids(1)  # Starts that wait for the first ids would come one by one.
     commit, commits = rig.store.commit, []
     monkeypatch.setattr(rig.store, "commit", lambda *it: commits.append(it) or commit(*it))
     starts = [rig.start("a", variables={"n": n}, **DEBOUNCED) for n in range(200)]
