@@ -3,6 +3,7 @@
 import asyncio
 import time
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
@@ -19,6 +20,25 @@ def path(tmp_path):
     return tmp_path / "busy.db"
 
 
+@pytest.fixture
+def patient(monkeypatch):
+    """A read counts as short however busy the test's machine is."""
+    monkeypatch.setattr(wal, "_READ_WAIT_SECONDS", 10)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """The copier's time, which passes only when it sleeps or the test moves it."""
+    clock = SimpleNamespace(now=0, slept=0)
+
+    def sleep(seconds):
+        clock.slept += seconds
+
+    monkeypatch.setattr(wal, "sleep", sleep)
+    monkeypatch.setattr(wal, "monotonic", lambda: clock.now + clock.slept)
+    return clock
+
+
 async def write(store, path, machines):
     """Commits a MiB for each machine, and returns the size of the log after each commit."""
     space, sizes = await store.namespace("test"), []
@@ -28,7 +48,7 @@ async def write(store, path, machines):
     return sizes
 
 
-async def test_the_log_starts_over_beside_the_stores_own_reads(path):
+async def test_the_log_starts_over_beside_the_stores_own_reads(path, patient):
     store = SqliteStore(path)
     space = await store.namespace("test")
     history = [(1, number, b"x" * 200) for number in range(1, 5001)]
@@ -44,7 +64,7 @@ async def test_the_log_starts_over_beside_the_stores_own_reads(path):
     assert max(sizes) < 128 * MIB
 
 
-async def test_the_log_starts_over_although_a_short_read_is_always_open(path):
+async def test_the_log_starts_over_although_a_short_read_is_always_open(path, patient):
     store = SqliteStore(path)
     writing = asyncio.create_task(write(store, path, range(1, 200)))
 
@@ -60,14 +80,27 @@ async def test_the_log_starts_over_although_a_short_read_is_always_open(path):
     assert max(sizes) < 128 * MIB
 
 
-async def test_writes_do_not_wait_for_a_long_read_and_the_log_shrinks_after_it(path, monkeypatch):
-    waits = []
-    monkeypatch.setattr(wal, "sleep", waits.append)
-    store = SqliteStore(path)
+async def test_writes_wait_for_a_long_read_once_at_most_and_the_log_shrinks_after_it(path, clock):
+    store, sizes = SqliteStore(path), []
     with closing(read_only(path)) as reader:
         reader.execute(OPEN_READ).fetchall()
-        during = await write(store, path, range(1, 100))
-        assert not waits
-    after = await write(store, path, range(100, 110))
+        for machine in range(1, 150):
+            sizes += await write(store, path, [machine])
+            clock.now += 1
+    after = await write(store, path, range(150, 220))
     await store.close()
-    assert after[-1] <= 64 * MIB < during[-1]
+    assert clock.slept < 0.11
+    assert after[-1] <= 64 * MIB < 128 * MIB < sizes[-1]
+
+
+async def test_writes_seldom_wait_for_reads_that_each_outlast_the_wait(path, clock):
+    store = SqliteStore(path)
+    with closing(read_only(path)) as older, closing(read_only(path)) as newer:
+        older.execute(OPEN_READ).fetchall()
+        for machine in range(1, 100):
+            await write(store, path, [machine])
+            newer.execute(OPEN_READ).fetchall()
+            older.execute("ROLLBACK")
+            older, newer = newer, older
+    await store.close()
+    assert clock.slept == pytest.approx(0.1, abs=0.01)

@@ -1,7 +1,7 @@
 """Copies the file as it was at one moment, while a server may go on writing.
 
-The copy is one read, which no commit waits for. The log cannot start over during a read, so nothing
-slow is done within it, and it is given up rather than let the log outgrow its limit or the disk.
+The copy is one read, beside which commits go on. The log cannot start over during a read, so
+nothing slow is done within it, and it is given up before the log outgrows its limit or the disk.
 The target appears whole, synced and private to its owner, or not at all.
 """
 

@@ -1,7 +1,7 @@
 """The connection that reads. It is used on the event loop, and only for short index lookups.
 
-A thread would wait for the GIL after every row. No read spans an `await`, so none can keep the
-write-ahead log from being reset.
+A thread would wait for the GIL after every row. No read spans an `await`, so none keeps the
+write-ahead log from starting over for long.
 """
 
 from collections.abc import Collection, Iterator
