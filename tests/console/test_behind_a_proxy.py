@@ -56,8 +56,9 @@ def site(tmp_path_factory):
             host = f"ops.test:{nginx.address.rpartition(':')[2]}"
             yield SimpleNamespace(nodes=nodes, host=host, url=f"https://{host}/machinery")
         finally:
-            for process in (nginx, *nodes):
-                process.kill()
+            nginx.stop()  # A kill would leave its worker running.
+            for node in nodes:
+                node.kill()
     assert not any("Traceback" in node.log for node in nodes)
 
 
