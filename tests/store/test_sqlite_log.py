@@ -21,12 +21,6 @@ def path(tmp_path):
 
 
 @pytest.fixture
-def patient(monkeypatch):
-    """A read counts as short however busy the test's machine is."""
-    monkeypatch.setattr(wal, "_READ_WAIT_SECONDS", 10)
-
-
-@pytest.fixture
 def clock(monkeypatch):
     """The copier's time, which passes only when it sleeps or the test moves it."""
     clock = SimpleNamespace(now=0, slept=0)
@@ -48,7 +42,7 @@ async def write(store, path, machines):
     return sizes
 
 
-async def test_the_log_starts_over_beside_the_stores_own_reads(path, patient):
+async def test_the_log_starts_over_beside_the_stores_own_reads(path):
     store = SqliteStore(path)
     space = await store.namespace("test")
     history = [(1, number, b"x" * 200) for number in range(1, 5001)]
@@ -64,7 +58,9 @@ async def test_the_log_starts_over_beside_the_stores_own_reads(path, patient):
     assert max(sizes) < 128 * MIB
 
 
-async def test_the_log_starts_over_although_a_short_read_is_always_open(path, patient):
+async def test_the_log_starts_over_although_a_short_read_is_always_open(path, monkeypatch):
+    # The reads then count as short, however long a busy machine lets their thread oversleep.
+    monkeypatch.setattr(wal, "_READ_WAIT_SECONDS", 10)
     store = SqliteStore(path)
     writing = asyncio.create_task(write(store, path, range(1, 200)))
 
