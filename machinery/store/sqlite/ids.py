@@ -36,7 +36,7 @@ class Ids:
         while waiting := self._waiting:
             self._waiting = []
             try:
-                await self._have(sum([count for count, _ in waiting]))
+                await self._top_up(sum([count for count, _ in waiting]))
             except Exception as error:
                 for _, answer in waiting:
                     if not answer.cancelled():
@@ -48,7 +48,7 @@ class Ids:
             # These callers wake in the next turn of the loop. Until then, new ones must still wait.
             await asyncio.sleep(0)
 
-    async def _have(self, count: int) -> None:
+    async def _top_up(self, count: int) -> None:
         if len(self._unused) < count:
             block = await self._reserve(count + _BLOCK)
             adjoins = self._unused.stop == block.start

@@ -30,7 +30,7 @@ class WalCopier:
         self._descriptor = descriptor
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="machinery-checkpoint")
         self._copying: Future[None] | None = None
-        self._wait_at_pages, self._not_before = _MOST_PAGES, 0.0
+        self._wait_at_pages, self._no_copy_before = _MOST_PAGES, 0.0
         self._copied_pages, self._no_read_wait_before = 0, 0.0
         writer.set_wal_hook(self._committed)
 
@@ -40,7 +40,7 @@ class WalCopier:
     def _committed(self, writer: apsw.Connection, _name: str, pages: int) -> int:
         if self._copying is None:
             is_long = pages >= _LONG_PAGES
-            if pages >= _BEGIN_AT_PAGES and not (is_long and monotonic() < self._not_before):
+            if pages >= _BEGIN_AT_PAGES and not (is_long and monotonic() < self._no_copy_before):
                 self._wait_at_pages = _MOST_PAGES + pages * is_long
                 self._copying = self._thread.submit(self._copy)
         elif self._copying.done() or pages >= self._wait_at_pages:
@@ -49,7 +49,7 @@ class WalCopier:
                 copying.result()
                 began = monotonic()
                 _, copied_pages = writer.wal_checkpoint()
-                self._not_before = began + (monotonic() - began) / _LONG_SHARE
+                self._no_copy_before = began + (monotonic() - began) / _LONG_SHARE
                 # A long read keeps the copy from advancing at all, and is not worth waiting for.
                 if pages >= _MOST_PAGES and copied_pages != self._copied_pages:
                     self._wait_for_reads()
